@@ -1,0 +1,70 @@
+// The CPU's one way to use threads. Callers cut work into tasks by its shape alone, or so that the cuts do not change
+// any order of addition; that is why results do not depend on the number of threads.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#include "samegrad/core/dtype.hpp"
+#include "samegrad/core/error.hpp"
+#include "samegrad/core/function_ref.hpp"
+
+namespace samegrad {
+namespace detail::cpu {
+
+inline std::atomic<int> thread_limit{0};  // 0: OpenMP's default
+
+/// The threads that a `parallel_for` started here would have: one, inside another's task.
+inline int available_threads() {
+#ifdef _OPENMP
+  if (omp_in_parallel() != 0) return 1;
+  const int limit = thread_limit.load(std::memory_order_relaxed);
+  return limit > 0 ? limit : omp_get_max_threads();
+#else
+  return 1;
+#endif
+}
+
+/// Calls `body(begin, end)` on consecutive ranges that cover [0, count), at most one a thread and each of at least
+/// `grain` tasks. Rethrows the exception of the first range that threw.
+SG_DETAIL_OUTLINE inline void parallel_for(Index count, Index grain, FunctionRef<void(Index, Index)> body) {
+  if (count <= 0) return;
+  const Index ranges = count < 2 * grain ? 1 : std::min<Index>(available_threads(), count / std::max<Index>(grain, 1));
+  if (ranges == 1) return body(0, count);
+#ifdef _OPENMP
+  std::exception_ptr error;
+  Index failed = ranges;
+  // The team always has one size: OpenMP ends and restarts threads whenever it changes.
+#pragma omp parallel for schedule(static, 1) num_threads(available_threads())
+  for (Index range = 0; range < ranges; ++range) {
+    try {
+      body(count * range / ranges, count * (range + 1) / ranges);
+    } catch (...) {
+#pragma omp critical(samegrad_parallel_for)
+      if (range < failed) {
+        failed = range;
+        error = std::current_exception();
+      }
+    }
+  }
+  if (error) std::rethrow_exception(error);
+#endif
+}
+
+}  // namespace detail::cpu
+
+/// The number of threads that CPU kernels use: OpenMP's default unless set, and 1 without OpenMP.
+inline int get_num_threads() { return detail::cpu::available_threads(); }
+
+/// Sets that number for the whole process. Results do not depend on it.
+inline void set_num_threads(int count) {
+  if (count < 1 || count > 4096) detail::fail("set_num_threads", "the count must be from 1 to 4096, got ", count);
+  detail::cpu::thread_limit.store(count, std::memory_order_relaxed);
+}
+
+}  // namespace samegrad

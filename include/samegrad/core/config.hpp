@@ -1,0 +1,19 @@
+// Function markers shared by host and device code.
+#pragma once
+
+/// Marks a function that both back ends may call: a scalar function or an optimizer's update rule.
+#ifdef __CUDACC__
+#define SG_HOST_DEVICE __host__ __device__
+#else
+#define SG_HOST_DEVICE
+#endif
+
+// A fused kernel is only fast if every level of its expression ends up in one loop body.
+#ifdef __OPTIMIZE__
+#define SG_DETAIL_INLINE __attribute__((always_inline)) inline
+#else
+#define SG_DETAIL_INLINE inline
+#endif
+
+// Keeps shared machinery out of its many callers, which is most of what makes the library quick to compile.
+#define SG_DETAIL_OUTLINE __attribute__((noinline))
