@@ -31,6 +31,16 @@ inline constexpr int native_lanes = native_bytes / static_cast<int>(sizeof(T));
 template <class T, int N = native_lanes<T>>
 using Vec = typename VectorOf<T, N>::type;
 
+/// What the CPU passes to an `SG_HOST_DEVICE` function. nvcc's device pass also reads host code, which it then drops,
+/// and refuses such a function on vectors; that pass alone sees scalars.
+#ifdef __CUDA_ARCH__
+template <class T>
+using Lanes = T;
+#else
+template <class T>
+using Lanes = Vec<T>;
+#endif
+
 template <class V>
 SG_DETAIL_INLINE V load(const void* from) {
   V value;
