@@ -1,0 +1,64 @@
+cmake_minimum_required(VERSION 3.22)
+project(
+  samegrad
+  VERSION 0.1.0
+  DESCRIPTION "A header-only C++20 library for training neural networks"
+  LANGUAGES CXX)
+
+option(SAMEGRAD_OPENMP "Run CPU kernels on several threads, if OpenMP is found" ON)
+option(SAMEGRAD_IO "Provide samegrad::io, if nlohmann/json is found" ON)
+option(SAMEGRAD_DATA "Provide samegrad::data, if zlib and stb_image are found" ON)
+option(SAMEGRAD_MPI "Provide samegrad::mpi, if MPI is found" ON)
+option(SAMEGRAD_CUDA "Provide samegrad::cuda, if the CUDA libraries are found" ON)
+option(SAMEGRAD_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(SAMEGRAD_TESTS "Build the tests" OFF)
+option(SAMEGRAD_EXAMPLES "Build the examples" OFF)
+option(SAMEGRAD_BENCHMARKS "Build the benchmarks" OFF)
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(GNUInstallDirs)
+include(cmake/components.cmake)
+
+# No version request accepts both Eigen 3.4 and Eigen 5.
+find_package(Eigen3 REQUIRED NO_MODULE)
+if(Eigen3_VERSION VERSION_LESS 3.4)
+  message(FATAL_ERROR "samegrad needs Eigen 3.4 or newer, found ${Eigen3_VERSION}")
+endif()
+find_package(Threads REQUIRED)
+
+add_library(samegrad INTERFACE)
+add_library(samegrad::samegrad ALIAS samegrad)
+target_include_directories(samegrad INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+                                              "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+target_compile_features(samegrad INTERFACE cxx_std_20)
+target_link_libraries(samegrad INTERFACE Eigen3::Eigen Threads::Threads)
+if(SAMEGRAD_OPENMP)
+  # An installed copy looks for OpenMP again, since its user may have another compiler.
+  find_package(OpenMP COMPONENTS CXX)
+  if(OpenMP_CXX_FOUND)
+    target_link_libraries(samegrad INTERFACE $<BUILD_INTERFACE:OpenMP::OpenMP_CXX>)
+  endif()
+endif()
+
+samegrad_add_component(io PACKAGES nlohmann_json TARGETS nlohmann_json::nlohmann_json)
+samegrad_add_component(data PACKAGES ZLIB StbImage TARGETS ZLIB::ZLIB StbImage::StbImage)
+samegrad_add_component(mpi PACKAGES MPI TARGETS MPI::MPI_CXX)
+include(cmake/cuda.cmake OPTIONAL)
+
+if(SAMEGRAD_INSTALL)
+  include(cmake/install.cmake)
+endif()
+
+if(SAMEGRAD_TESTS OR SAMEGRAD_EXAMPLES OR SAMEGRAD_BENCHMARKS)
+  include(cmake/development.cmake)
+endif()
+if(SAMEGRAD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(SAMEGRAD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(SAMEGRAD_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()

@@ -1,0 +1,53 @@
+# Tests are found by folder. A folder with its own CMakeLists.txt builds itself.
+find_package(Catch2 REQUIRED)
+if(NOT TARGET samegrad::io OR NOT TARGET samegrad::data)
+  message(FATAL_ERROR "The tests need nlohmann/json, zlib and stb_image")
+endif()
+
+add_library(samegrad_test_support STATIC support/main.cpp support/test.cpp support/fixture.cpp)
+target_include_directories(samegrad_test_support PUBLIC .)
+target_compile_definitions(samegrad_test_support PUBLIC CATCH_CONFIG_FAST_COMPILE
+                                                        SG_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+target_link_libraries(samegrad_test_support PUBLIC Catch2::Catch2 samegrad_dev)
+
+# samegrad_add_tests(NAME FOLDER...) builds the program NAME_tests from the folders' *_test.cpp files, and adds one test
+# for each file. Most of the compile time goes on library code that the files share, so they are compiled as one.
+function(samegrad_add_tests name)
+  list(TRANSFORM ARGN APPEND /*_test.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${name}_tests ${sources})
+  target_link_libraries(${name}_tests PRIVATE samegrad_test_support samegrad::io samegrad::data)
+  set_target_properties(${name}_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  list(TRANSFORM sources REPLACE ".*/(.*)\\.cpp" "\\1")
+  list(REMOVE_DUPLICATES sources)
+  foreach(file IN LISTS sources)
+    add_test(NAME ${name}/${file} COMMAND ${name}_tests --filenames-as-tags "[#${file}]")
+    set_tests_properties(${name}/${file} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT OMP_WAIT_POLICY=passive)
+  endforeach()
+endfunction()
+
+samegrad_add_tests(core core autograd tensor expr)
+samegrad_add_tests(backend backend)
+samegrad_add_tests(ops ops nn)
+samegrad_add_tests(training optim amp io data models)
+samegrad_add_tests(parallel parallel)
+samegrad_add_tests(optimized optimized)
+if(TARGET optimized_tests)
+  target_compile_options(optimized_tests PRIVATE -O2)
+endif()
+
+add_test(NAME include_order COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/include/samegrad -P
+                                    ${CMAKE_CURRENT_SOURCE_DIR}/include_order.cmake)
+add_subdirectory(compile_fail)
+foreach(component mpi cuda)
+  if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${component}/CMakeLists.txt)
+  elseif(TARGET samegrad::${component})
+    add_subdirectory(${component})
+  else()
+    add_test(NAME ${component} COMMAND ${CMAKE_COMMAND} -E echo "skipped: samegrad::${component} is not available")
+    set_tests_properties(${component} PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+  endif()
+endforeach()
