@@ -1,0 +1,154 @@
+// `for_each_row` (see `core/team.hpp`) on the CPU, where a team is the lanes of one SIMD vector.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstdint>
+#include <utility>
+
+#include "samegrad/backend/cpu/convert.hpp"
+#include "samegrad/backend/cpu/map.hpp"
+#include "samegrad/backend/cpu/math.hpp"
+#include "samegrad/core/team.hpp"
+
+namespace samegrad::detail {
+namespace cpu {
+
+#ifdef __CUDA_ARCH__  // see Lanes
+template <class W>
+using SimdTeam = SoloTeam<W>;
+#else
+template <class W>
+struct SimdCursor {
+  using V = Vec<W>;
+  static constexpr int width = native_lanes<W>;
+
+  Index column;
+  Index end;
+
+  SG_DETAIL_INLINE bool more() const { return column < end; }
+  SG_DETAIL_INLINE void next() { column += width; }
+
+  template <class T>
+  SG_DETAIL_INLINE V load(const T* row) const {
+    if (is_full()) return widen(row + column);
+#ifdef __AVX512F__
+    if constexpr (std::same_as<T, float> && std::same_as<W, float>) return _mm512_maskz_loadu_ps(mask(), row + column);
+#endif
+    return load_few(row + column, end - column);
+  }
+
+  template <class T>
+  SG_DETAIL_INLINE void store(T* row, V value) const {
+    if (is_full()) return narrow(row + column, value);
+#ifdef __AVX512F__
+    if constexpr (std::same_as<T, float> && std::same_as<W, float>) {
+      return _mm512_mask_storeu_ps(row + column, mask(), value);
+    }
+#endif
+    store_few(row + column, value, end - column);
+  }
+
+  SG_DETAIL_INLINE V pad(V value, W fill) const {
+    return is_full() ? value : (lane_numbers() < static_cast<W>(end - column) ? value : splat<V>(fill));
+  }
+  SG_DETAIL_INLINE V only_at(Index wanted, W value) const {
+    return lane_numbers() == static_cast<W>(wanted - column) ? splat<V>(value) : V{};
+  }
+
+ private:
+  using Integers = Vec<std::int32_t, width>;
+  using Bits = Vec<std::uint32_t, width>;
+  using Packed = Vec<std::uint16_t, width>;
+  using Floats = Vec<float, width>;
+
+  SG_DETAIL_INLINE bool is_full() const { return __builtin_expect(end - column >= width, 1); }
+  SG_DETAIL_INLINE std::uint16_t mask() const { return static_cast<std::uint16_t>((1U << (end - column)) - 1); }
+
+  SG_DETAIL_INLINE static V lane_numbers() {
+    static constexpr W numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return cpu::load<V>(numbers);
+  }
+
+  template <class T>
+  SG_DETAIL_INLINE static V widen(const T* from) {
+    if constexpr (Half16<T>) {
+      const Bits bits = __builtin_convertvector(cpu::load<Packed>(from), Bits);
+      return __builtin_convertvector(decltype(format_of(T{}))::template widen<Floats>(bits), V);
+    } else if constexpr (sizeof(T) == 1) {
+      // g++ converts bytes one lane at a time unless each step is spelt out.
+#ifdef __AVX512F__
+      if constexpr (width == 16) {
+        return _mm512_maskz_cvtepi32_ps(0xffff, _mm512_maskz_cvtepu8_epi32(0xffff, cpu::load<__m128i>(from)));
+      }
+#endif
+      const Packed shorts = __builtin_convertvector(cpu::load<Vec<std::uint8_t, width>>(from), Packed);
+      return __builtin_convertvector(__builtin_convertvector(shorts, Integers), V);
+    } else {
+      return __builtin_convertvector(cpu::load<Vec<T, width>>(from), V);
+    }
+  }
+
+  template <class T>
+  SG_DETAIL_INLINE static void narrow(T* to, V value) {
+    if constexpr (Half16<T>) {
+      const Bits bits = decltype(format_of(T{}))::template narrow<Bits>(__builtin_convertvector(value, Floats));
+      cpu::store(to, __builtin_convertvector(bits, Packed));
+    } else if constexpr (sizeof(T) == 1) {
+      const Packed shorts = __builtin_convertvector(__builtin_convertvector(value, Integers), Packed);
+      cpu::store(to, __builtin_convertvector(shorts, Vec<std::uint8_t, width>));
+    } else {
+      cpu::store(to, __builtin_convertvector(value, Vec<T, width>));
+    }
+  }
+
+  template <class T>
+  SG_DETAIL_OUTLINE static V load_few(const T* from, Index count) {
+    T padded[width]{};
+    std::copy_n(from, count, padded);
+    return widen(padded);
+  }
+  template <class T>
+  SG_DETAIL_OUTLINE static void store_few(T* to, V value, Index count) {
+    T padded[width];
+    narrow(padded, value);
+    std::copy_n(padded, count, to);
+  }
+};
+
+template <class W>
+struct SimdTeam {
+  using Value = Vec<W>;
+
+  SG_DETAIL_INLINE SimdCursor<W> across(Index columns) const { return {0, columns}; }
+  SG_DETAIL_INLINE bool leads() const { return true; }
+  SG_DETAIL_INLINE W sum(Value value) const { return fold<false, native_lanes<W>>(value); }
+  SG_DETAIL_INLINE W max(Value value) const { return fold<true, native_lanes<W>>(value); }
+
+ private:
+  template <bool largest, int count>
+  SG_DETAIL_INLINE static W fold(Vec<W, count> value) {
+    if constexpr (count == 2) {
+      return largest ? std::max<W>(value[0], value[1]) : value[0] + value[1];
+    } else {
+      using Part = Vec<W, count / 2>;
+      const Part low = load<Part>(&value);
+      const Part high = load<Part>(reinterpret_cast<const char*>(&value) + sizeof(Part));
+      return fold<largest, count / 2>(largest ? (low > high ? low : high) : low + high);
+    }
+  }
+};
+#endif
+
+}  // namespace cpu
+
+template <class F>
+void for_each_row(Exec<Cpu> /*on*/, Index rows, const F& functor, Index cost) {
+  const Index grain = ceil_div(2 * cpu::elementwise_grain, std::max<Index>(cost, 1));
+  cpu::parallel_for(rows, grain, [&](Index begin, Index end) {
+    const F local = functor;  // no store can alias a local, so its fields stay in registers
+    for (Index row = begin; row < end; ++row) local(row, cpu::SimdTeam<typename F::Compute>{});
+  });
+}
+
+}  // namespace samegrad::detail

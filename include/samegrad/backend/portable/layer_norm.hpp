@@ -1,0 +1,130 @@
+// Row kernels for layer and RMS normalisation of dense rows.
+#pragma once
+
+#include "samegrad/backend/portable/batch_norm.hpp"
+#include "samegrad/core/team.hpp"
+
+namespace samegrad::detail {
+
+/// What normalises one row. The mean is in two parts, so that a large one is not rounded.
+template <class W>
+struct RowMoments {
+  W mean;
+  W mean_rest;
+  W inverse_std;
+
+  template <class V>
+  SG_HOST_DEVICE SG_DETAIL_INLINE V normalise(V x) const {
+    return (x - mean - mean_rest) * inverse_std;
+  }
+};
+
+template <class T>
+struct LayerNormForward {
+  using Compute = Wide<T>;
+
+  Index columns;
+  bool centred;  ///< false for RMS normalisation
+  Compute eps;
+  const T* input;
+  const Compute* weight;  ///< may be null, as may `bias`
+  const Compute* bias;
+  T* output;
+  RowMoments<Compute>* moments;
+
+  template <class Team>
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index row, Team team) const {
+    using V = typename Team::Value;
+    const T* x = input + row * columns;
+    const Compute share = 1 / static_cast<Compute>(columns);
+    RowMoments<Compute> m{0, 0, 0};
+    if (centred) {
+      V sum{};
+      for (auto c = team.across(columns); c.more(); c.next()) sum += c.load(x);
+      m.mean = team.sum(sum) * share;
+    }
+    V rest{};
+    V squares{};
+    for (auto c = team.across(columns); c.more(); c.next()) {
+      const V difference = c.pad(c.load(x) - m.mean, 0);
+      rest += difference;
+      squares += difference * difference;
+    }
+    if (centred) m.mean_rest = team.sum(rest) * share;
+    const Compute variance = team.sum(squares) * share - m.mean_rest * m.mean_rest;
+    m.inverse_std = 1 / math::sqrt((variance < 0 ? 0 : variance) + eps);
+    for (auto c = team.across(columns); c.more(); c.next()) {
+      V y = m.normalise(c.load(x));
+      if (weight != nullptr) y *= c.load(weight);
+      if (bias != nullptr) y += c.load(bias);
+      c.store(output + row * columns, y);
+    }
+    if (team.leads()) moments[row] = m;
+  }
+};
+
+template <class T>
+struct LayerNormBackward {
+  using Compute = Wide<T>;
+
+  Index columns;
+  bool centred;
+  const T* input;
+  const Compute* weight;
+  const RowMoments<Compute>* moments;
+  const T* grad_output;
+  T* grad_input;
+
+  template <class Team>
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index row, Team team) const {
+    using V = typename Team::Value;
+    const T* x = input + row * columns;
+    const T* dy = grad_output + row * columns;
+    const RowMoments<Compute> m = moments[row];
+    V sum{};
+    V dot{};
+    for (auto c = team.across(columns); c.more(); c.next()) {
+      const V grad = weight != nullptr ? c.load(dy) * c.load(weight) : c.load(dy);
+      sum += grad;
+      dot += c.pad(grad * m.normalise(c.load(x)), 0);
+    }
+    const Compute offset = centred ? team.sum(sum) / static_cast<Compute>(columns) : 0;
+    const Compute slope = team.sum(dot) / static_cast<Compute>(columns);
+    for (auto c = team.across(columns); c.more(); c.next()) {
+      const V grad = weight != nullptr ? c.load(dy) * c.load(weight) : c.load(dy);
+      c.store(grad_input + row * columns, (grad - offset - m.normalise(c.load(x)) * slope) * m.inverse_std);
+    }
+  }
+};
+
+/// For each chunk of rows, two rows: its part of the weight's gradient and of the bias's.
+template <class T>
+struct LayerNormAffineSums {
+  using Compute = Wide<T>;
+
+  Chunks chunks;
+  const T* input;
+  const RowMoments<Compute>* moments;
+  const T* grad_output;
+  Compute* partial;
+
+  template <class Team>
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index chunk, Team team) const {
+    using V = typename Team::Value;
+    const Index columns = chunks.columns;
+    const Index first = chunk * Chunks::height;
+    for (auto c = team.across(columns); c.more(); c.next()) {
+      V dot{};
+      V sum{};
+      for (Index row = first, end = first + chunks.rows_in(chunk); row < end; ++row) {
+        const V grad = c.load(grad_output + row * columns);
+        dot += grad * moments[row].normalise(c.load(input + row * columns));
+        sum += grad;
+      }
+      c.store(partial + 2 * chunk * columns, dot);
+      c.store(partial + (2 * chunk + 1) * columns, sum);
+    }
+  }
+};
+
+}  // namespace samegrad::detail

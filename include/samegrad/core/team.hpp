@@ -1,0 +1,69 @@
+// Row kernels, written once for every back end.
+//
+//   for_each_row(exec, rows, functor, cost)
+//
+// calls `functor(row, team)` for each row in any order; `cost` is the rough work of one row, in additions. A team is
+// the lanes that share a row: a SIMD vector on the CPU, a warp on a GPU. The functor names its arithmetic type
+// `Compute`, and works on `Team::Value`, which is that type or a vector of it:
+//
+//   for (auto c = team.across(n); c.more(); c.next()) total += c.load(x);
+//   if (team.leads()) *out = ...team.sum(total)...   // but call `sum` and `max` outside the branch: all lanes must
+//
+// A column always falls to the same lane, which may therefore read back what it stored.
+#pragma once
+
+#include "samegrad/core/math.hpp"
+
+namespace samegrad::detail {
+
+/// Walks the columns that fall to one of `step` scalar lanes. Pointers are to the start of the row.
+template <class W, int step>
+struct ScalarCursor {
+  Index column;
+  Index end;
+
+  SG_HOST_DEVICE bool more() const { return column < end; }
+  SG_HOST_DEVICE void next() { column += step; }
+
+  /// Lanes past the end of the row read 0.
+  template <class T>
+  SG_HOST_DEVICE W load(const T* row) const {
+    return convert<W>(row[column]);
+  }
+  template <class T>
+  SG_HOST_DEVICE void store(T* row, W value) const {
+    row[column] = static_cast<T>(value);
+  }
+  /// `value`, but `fill` in lanes past the end of the row.
+  SG_HOST_DEVICE W pad(W value, W /*fill*/) const { return value; }
+  /// `value` in the lane that holds column `wanted`, and otherwise 0.
+  SG_HOST_DEVICE W only_at(Index wanted, W value) const { return column == wanted ? value : W{}; }
+};
+
+/// A team of one lane.
+template <class W>
+struct SoloTeam {
+  using Value = W;
+
+  SG_HOST_DEVICE ScalarCursor<W, 1> across(Index columns) const { return {0, columns}; }
+  /// True for the one thread that writes a row's scalar results.
+  SG_HOST_DEVICE bool leads() const { return true; }
+  /// Over the lanes, with the result in all of them.
+  SG_HOST_DEVICE W sum(W value) const { return value; }
+  /// Likewise. Never given NaN.
+  SG_HOST_DEVICE W max(W value) const { return value; }
+};
+
+template <class W>
+inline constexpr W minus_infinity = -static_cast<W>(__builtin_huge_val());
+
+/// `value` in every lane of a team.
+template <class Team, class S>
+SG_HOST_DEVICE SG_DETAIL_INLINE typename Team::Value spread(const Team& /*team*/, S value) {
+  return splat<typename Team::Value>(value);
+}
+
+/// The lesser of two indices; `std::min` is a host function to nvcc.
+SG_HOST_DEVICE SG_DETAIL_INLINE Index lesser(Index a, Index b) { return a < b ? a : b; }
+
+}  // namespace samegrad::detail
