@@ -3,7 +3,7 @@
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
-need "${library_packages[@]}" catch2 libopenmpi-dev openmpi-bin
+need "${test_packages[@]}"
 
 build=${BUILD_DIR:-$root/build/tests}
 configure "$build" -DSAMEGRAD_TESTS=ON -DCMAKE_BUILD_TYPE=Test "$@"

@@ -1,0 +1,43 @@
+# Sourced by the scripts beside it, which define functions named stage_NAME.
+source "$(dirname "${BASH_SOURCE[0]}")/../tools/setup.sh"
+cd "$root"
+out=${CI_BUILD_DIR:-$root/build/ci}
+mkdir -p "$out"
+
+# Stages share the cores, so an idle thread must not spin.
+export OMP_WAIT_POLICY=passive
+
+# files PATTERN...: the files of the project that match, committed or not.
+files() { git ls-files --cached --others --exclude-standard -- "$@"; }
+
+# run_stage NAME: runs it, and then prints its output in one piece. If it fails, NAME.failed is left behind.
+run_stage() {
+  local TIMEFORMAT="== $1: %0R s, and on the cores %0U + %0S s" log=$out/$1.log
+  touch "$out/$1.failed"
+  # Under `if` or `||`, bash would carry on past a failed command inside the stage.
+  set +e
+  { time (
+    set -e
+    "stage_$1"
+    rm "$out/$1.failed"
+  ) >"$log" 2>&1; } 2>"$log.time"
+  flock "$out" cat "$log" "$log.time"
+}
+
+# run_stages NAME...: starts them in order, `jobs` at a time, so that one fills the cores that another leaves idle.
+run_stages() {
+  local stage failed=()
+  for stage; do
+    declare -F "stage_$stage" >/dev/null || { echo "There is no stage named $stage" >&2 && return 2; }
+  done
+  for stage; do
+    (($(builtin jobs -rp | wc -l) < jobs)) || wait -n
+    run_stage "$stage" &
+  done
+  wait
+  for stage; do
+    [[ ! -e $out/$stage.failed ]] || failed+=("$stage")
+  done
+  ((${#failed[@]} == 0)) || { echo "Failed: ${failed[*]}" >&2 && return 1; }
+  echo "Passed in $SECONDS s: $*"
+}

@@ -1,0 +1,63 @@
+"""The Conan 2 recipe: `conan create packaging/conan -s compiler.cppstd=20`."""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+from conan import ConanFile
+from conan.tools.build import check_min_cppstd
+from conan.tools.files import copy
+
+# Each optional component, with the packages that it needs.
+COMPONENTS = {
+    "io": ["nlohmann_json/[>=3.11 <4]"],
+    "data": ["zlib/[>=1.2.11 <2]", "stb/[>=cci.20220909]"],
+    "mpi": ["openmpi/[>=4.1 <6]"],
+}
+
+
+class Samegrad(ConanFile):
+    name = "samegrad"
+    version = "0.1.0"
+    description = "A header-only C++20 library for training neural networks"
+    license = "MIT"
+    package_type = "header-library"
+    settings = "os", "compiler"
+    options: ClassVar[Any] = {name: [True, False] for name in ["openmp", *COMPONENTS]}
+    default_options = {"openmp": True} | dict.fromkeys(COMPONENTS, False)
+    no_copy_source = True
+
+    def _components(self) -> dict[str, list[str]]:
+        return {name: packages for name, packages in COMPONENTS.items() if self.options.get_safe(name)}
+
+    def export_sources(self) -> None:
+        for pattern in ("include/*", "LICENSE"):
+            copy(self, pattern, Path(self.recipe_folder).parents[1], self.export_sources_folder)
+
+    def requirements(self) -> None:
+        self.requires("eigen/[>=3.4.0 <6]", transitive_headers=True)
+        for packages in self._components().values():
+            for package in packages:
+                self.requires(package, transitive_headers=True, transitive_libs=True)
+
+    def validate(self) -> None:
+        check_min_cppstd(self, 20)
+
+    def package_id(self) -> None:
+        self.info.clear()
+
+    def package(self) -> None:
+        copy(self, "include/*", self.source_folder, self.package_folder)
+        copy(self, "LICENSE", self.source_folder, Path(self.package_folder) / "licenses")
+
+    def package_info(self) -> None:
+        self.cpp_info.set_property("cmake_target_name", "samegrad::all")
+        for name, packages in ({"samegrad": ["eigen"]} | self._components()).items():
+            component = self.cpp_info.components[name]
+            component.set_property("cmake_target_name", f"samegrad::{name}")
+            component.bindirs = []
+            component.libdirs = []
+            component.requires = ["{0}::{0}".format(package.split("/")[0]) for package in packages]
+            if name != "samegrad":
+                component.requires.append("samegrad")
+        core = self.cpp_info.components["samegrad"]
+        core.cxxflags = core.exelinkflags = core.sharedlinkflags = ["-fopenmp" if self.options.openmp else "-pthread"]

@@ -1,0 +1,27 @@
+"""Builds and runs the small trainer in tests/package against the packaged library."""
+
+from pathlib import Path
+
+from conan import ConanFile
+from conan.tools.build import can_run
+from conan.tools.cmake import CMake, cmake_layout
+
+
+class TestSamegrad(ConanFile):
+    settings = "os", "arch", "compiler", "build_type"
+    generators = "CMakeDeps", "CMakeToolchain"
+
+    def requirements(self) -> None:
+        self.requires(self.tested_reference_str)
+
+    def layout(self) -> None:
+        cmake_layout(self)
+
+    def build(self) -> None:
+        cmake = CMake(self)
+        cmake.configure(build_script_folder="../../../tests/package")
+        cmake.build()
+
+    def test(self) -> None:
+        if can_run(self):
+            self.run(str(Path(self.cpp.build.bindir).resolve() / "trainer"), env="conanrun")
