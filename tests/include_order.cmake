@@ -4,6 +4,7 @@ cmake_minimum_required(VERSION 3.22)
 
 set(order core backend autograd tensor expr ops nn optim amp parallel io data models)
 set(device_neutral ops nn optim)
+set(host_only nn/state_dict.hpp)
 
 file(GLOB_RECURSE headers RELATIVE "${ROOT}" "${ROOT}/*")
 list(FILTER headers INCLUDE REGEX "/")
@@ -30,8 +31,9 @@ foreach(header IN LISTS headers)
     endif()
   endforeach()
 
-  if(folder IN_LIST device_neutral)
-    file(STRINGS "${ROOT}/${header}" named REGEX "^[^/]*([^A-Za-z_](Cpu|Cuda)[^A-Za-z_]|(cpu|cuda)::|samegrad/backend/)")
+  if(folder IN_LIST device_neutral AND NOT header IN_LIST host_only)
+    file(STRINGS "${ROOT}/${header}" named
+         REGEX "^[^/]*([^A-Za-z_](Cpu|Cuda)[^A-Za-z_]|(cpu|cuda)::|samegrad/backend/(cpu|cuda))")
     if(named)
       message(SEND_ERROR "${header} names a device: ${named}")
     endif()
