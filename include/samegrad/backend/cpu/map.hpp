@@ -1,0 +1,44 @@
+// Elementwise kernels on the CPU: `map` (see `core/elementwise.hpp`) and `for_each`.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "samegrad/backend/cpu/sweep.hpp"
+#include "samegrad/backend/cpu/threads.hpp"
+
+namespace samegrad::detail {
+namespace cpu {
+
+/// Elements that make another thread worth waking.
+inline constexpr Index elementwise_grain = 16384;
+
+SG_DETAIL_OUTLINE inline void run_map(const BlockKernel& kernel, const Shape& shape, std::span<Strided> operands) {
+  const Index total = shape.numel();
+  if (total == 0) return;
+  const Shape merged = coalesce(shape, leading_order(shape, operands), operands);
+  constexpr Index task = 1024;
+  parallel_for(ceil_div(total, task), elementwise_grain / task, [&](Index begin, Index end) {
+    Sweep(kernel, merged, operands).run(begin * task, std::min(end * task, total));
+  });
+}
+
+}  // namespace cpu
+
+template <class F>
+void map(Exec<Cpu> /*on*/, const F& functor, const Shape& shape, std::span<Strided> operands) {
+  cpu::run_map(cpu::block_kernel(functor), shape, operands);
+}
+
+/// Calls `functor(i)` for each i in [0, count), in any order. The functor is a copyable struct with an
+/// `SG_HOST_DEVICE` call operator, so a kernel written this way serves every back end. `cost` is the rough work of one
+/// call, in additions.
+template <class F>
+void for_each(Exec<Cpu> /*on*/, Index count, const F& functor, Index cost = 4) {
+  cpu::parallel_for(count, ceil_div(cpu::elementwise_grain, std::max<Index>(cost, 1)), [&](Index begin, Index end) {
+    const F local = functor;
+    for (Index i = begin; i < end; ++i) local(i);
+  });
+}
+
+}  // namespace samegrad::detail
