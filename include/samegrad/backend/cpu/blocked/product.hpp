@@ -1,0 +1,154 @@
+// Matrix products of float and double.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "samegrad/backend/cpu/allocator.hpp"
+#include "samegrad/backend/cpu/blocked/pack.hpp"
+#include "samegrad/backend/cpu/blocked/partition.hpp"
+#include "samegrad/backend/cpu/blocked/tile.hpp"
+#include "samegrad/core/gemm_args.hpp"
+
+namespace samegrad::detail::cpu::blocked {
+
+/// A block of A, [block_rows, block_depth], and a panel of B share the second-level cache.
+inline constexpr Index block_depth = 256;
+inline constexpr Index block_rows = 384;
+
+/// Uninitialised workspace that lies on the stack if it is small.
+template <class T>
+class Workspace {
+ public:
+  explicit Workspace(Index count) {
+    if (count > local_count) pooled_.emplace(count);
+  }
+
+  T* data() { return pooled_ ? pooled_->data() : local_.data(); }
+
+ private:
+  static constexpr Index local_count = 4096;
+
+  alignas(alignment) std::array<T, local_count> local_;
+  std::optional<Scratch<T>> pooled_;
+};
+
+/// One thread's rectangle of one product, summed over `terms`.
+template <class T>
+void multiply_block(const Multiplier<T>& multiplier, const GemmArgs<T>& args, Range rows, Range cols, Range terms) {
+  const GemmOperand<T>& a = args.a;
+  const GemmOperand<T>& b = args.b;
+  const Index depth_step = even_step(terms.size(), block_depth, max_lanes);
+  const Index row_step = even_step(rows.size(), block_rows, tile_rows);
+  // Copying pays where the source would crowd a few cache sets and is read often enough.
+  const bool pack_a = a.row_stride == 1 && a.col_stride > 2 * max_panel_width && cols.size() > multiplier.panel_width;
+  const bool b_in_place = b.col_stride == 1 && (rows.size() <= 3 * tile_rows || b.row_stride <= max_panel_width);
+  const Index a_stride = spread_stride<T>(row_step);
+  const Index panel_size = depth_step * std::min(multiplier.panel_width, round_up(cols.size(), max_lanes));
+  Workspace<T> workspace(panel_size + (pack_a ? depth_step * a_stride : 0));
+  T* const packed_b = workspace.data();
+  T* const packed_a = packed_b + panel_size;
+
+  for (Index row = rows.begin; row < rows.end; row += row_step) {
+    const Index height = rows.from(row, row_step).size();
+    for (Index term = terms.begin; term < terms.end; term += depth_step) {
+      const Run run{0, 0, terms.from(term, depth_step).size()};
+      const T* a_block = a.data + row * a.row_stride + term * a.col_stride;
+      if (pack_a) pack(multiplier, {a_block, run.length, height, a.col_stride}, packed_a, a_stride);
+      for (Index col = cols.begin; col < cols.end; col += multiplier.panel_width) {
+        Panel<T> panel{.b = b.data + term * b.row_stride + col * b.col_stride,
+                       .b_step = b.row_stride,
+                       .a_step = pack_a ? a_stride : a.col_stride,
+                       .cols = cols.from(col, multiplier.panel_width).size(),
+                       .runs = &run,
+                       .accumulate = term != terms.begin,
+                       .bias = args.bias != nullptr ? args.bias + col : nullptr};
+        const Index padded = round_up(panel.cols, multiplier.lanes);
+        if (!b_in_place || padded != panel.cols) {
+          pack(multiplier, {panel.b, run.length, panel.cols, b.row_stride, b.col_stride}, packed_b, padded);
+          panel.b = packed_b;
+          panel.b_step = padded;
+        }
+        multiplier.multiply(panel, height, {pack_a ? packed_a : a_block, args.c + row * args.c_row_stride + col},
+                            a.row_stride, args.c_row_stride);
+      }
+    }
+  }
+}
+
+/// The products without cutting their sums into parts. All sizes are positive.
+template <class T>
+void multiply_whole(const GemmArgs<T>& args) {
+  const Multiplier<T>& multiplier = Multiplier<T>::current();
+  for_each_block({args.batch, args.m, args.n, args.k, multiplier.lanes}, [&](Index i, Range rows, Range cols) {
+    GemmArgs<T> one = args;
+    one.a.data += i * args.a.batch_stride;
+    one.b.data += i * args.b.batch_stride;
+    one.c += i * args.c_batch_stride;
+    multiply_block(multiplier, one, rows, cols, {0, args.k});
+  });
+}
+
+/// Room for the parts of a dense result, which is itself the only part if there is just one.
+template <class T>
+class PartialSums {
+ public:
+  PartialSums(Index terms, Index size, T* result)
+      : count_(sum_parts(terms, size)), size_(size), result_(result), parts_(count_ > 1 ? count_ * size : 0) {}
+
+  Index count() const { return count_; }
+  T* part(Index i) const { return count_ > 1 ? parts_.data() + i * size_ : result_; }
+
+  /// Adds the parts up, into rows of `cols` that lie `stride` apart.
+  void finish(Index cols, Index stride) const {
+    if (count_ == 1) return;
+    const T one = 1;
+    multiply_whole<T>({.m = 1,
+                       .n = cols,
+                       .k = count_,
+                       .a = {&one},
+                       .b = {parts_.data(), size_, 1, cols},
+                       .c = result_,
+                       .batch = size_ / cols,
+                       .c_batch_stride = stride});
+  }
+  void finish() const { finish(size_, size_); }
+
+ private:
+  Index count_;
+  Index size_;
+  T* result_;
+  Scratch<T> parts_;
+};
+
+template <class T>
+SG_DETAIL_OUTLINE void multiply_matrices(const GemmArgs<T>& args) {
+  if (args.batch == 0 || args.m == 0 || args.n == 0) return;
+  if (args.k == 0) {
+    const T zero = 0;
+    GemmArgs<T> zeros = args;
+    zeros.k = 1;
+    zeros.a = zeros.b = {&zero};
+    return multiply_whole(zeros);
+  }
+  if (sum_parts(args.k, args.batch * args.m * args.n) == 1) return multiply_whole(args);
+
+  const Multiplier<T>& multiplier = Multiplier<T>::current();
+  for (Index i = 0; i < args.batch; ++i) {
+    const PartialSums<T> sums(args.k, args.m * args.n, args.c + i * args.c_batch_stride);
+    const Products work{sums.count(), args.m, args.n, args.k / sums.count(), multiplier.lanes};
+    for_each_block(work, [&](Index part, Range rows, Range cols) {
+      GemmArgs<T> one = args;
+      one.a.data += i * args.a.batch_stride;
+      one.b.data += i * args.b.batch_stride;
+      one.c = sums.part(part);
+      one.c_row_stride = args.n;
+      if (part > 0) one.bias = nullptr;
+      multiply_block(multiplier, one, rows, cols, Range{0, args.k}.piece(part, sums.count(), max_lanes));
+    });
+    sums.finish(args.n, args.c_row_stride);
+  }
+}
+
+}  // namespace samegrad::detail::cpu::blocked

@@ -1,0 +1,207 @@
+// The one multiplication kernel behind GEMM and convolution, and the blocking that all its callers follow.
+//
+// A *tile* of the result, 6 rows by up to 4 vectors, stays in registers while products are added to it. Each step loads
+// one row of B as vectors and broadcasts one element from each of six rows of A. So A may lie anywhere, with any
+// strides, and is read in place. The rows of B must be whole vectors: callers copy a *panel* of B, one tile wide, into
+// that form, and it stays in cache while the rows of A pass by. The terms of a sum are listed as *runs*, which is how a
+// convolution jumps from one tap to the next and leaves out those that meet only padding.
+//
+// A tile starts from zero and takes a few hundred terms at most before it is added to the result, so the error of a
+// long sum grows slowly. The order of those terms depends on the shape alone; threads only divide rows and columns.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstring>
+#include <utility>
+
+#include "samegrad/backend/cpu/instruction_set.hpp"
+#include "samegrad/backend/cpu/simd.hpp"
+#include "samegrad/core/dtype.hpp"
+#include "samegrad/core/layout.hpp"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the attributes of vector types
+namespace samegrad::detail::cpu::blocked {
+
+inline constexpr int tile_rows = 6;
+inline constexpr int max_tile_vectors = 4;
+/// The most elements in a vector, and in a row of a panel, on any instruction set.
+inline constexpr Index max_lanes = 16;
+inline constexpr Index max_panel_width = max_tile_vectors * max_lanes;
+
+template <class T, int Bytes>
+inline constexpr int lanes_in = Bytes / static_cast<int>(sizeof(T));
+
+template <class V>
+SG_DETAIL_KERNEL void read(V& value, const void* from) {
+  __builtin_memcpy(&value, from, sizeof value);
+}
+
+template <class V>
+SG_DETAIL_KERNEL void write(void* to, const V& value) {
+  __builtin_memcpy(to, &value, sizeof value);
+}
+
+/// Consecutive terms of a sum, which start at element `a` of each row of A and at row `b` of the panel.
+struct Run {
+  Index a;
+  Index b;
+  Index length;
+};
+
+/// All that the rows of one multiplication share.
+template <class T>
+struct Panel {
+  const T* b;
+  Index b_step;  ///< from one row of B to the next; each is readable up to a whole vector
+  Index a_step;  ///< from one term to the next in a row of A
+  Index cols;
+  const Run* runs;
+  Index run_count = 1;
+  bool accumulate = false;  ///< add to the result, which is otherwise overwritten
+  const T* bias = nullptr;  ///< added when overwriting
+};
+
+/// Where a row of A and its row of the result start.
+template <class T>
+struct Row {
+  const T* a;
+  T* c;
+};
+
+/// Stores the columns past the last whole vector.
+template <class T>
+SG_DETAIL_OUTLINE void finish_ragged(const Panel<T>& panel, const Row<T>* rows, int count, const T* sums, Index lanes) {
+  const Index first = panel.cols / lanes * lanes;
+  for (int i = 0; i < count; ++i, sums += lanes) {
+    T* c = rows[i].c;
+    const T* base = panel.accumulate ? c : panel.bias;
+    for (Index j = first; j < panel.cols; ++j) c[j] = base != nullptr ? sums[j - first] + base[j] : sums[j - first];
+  }
+}
+
+template <class T, int Rows, int Vectors>
+struct TileKernel {
+  template <int Bytes>
+  SG_DETAIL_KERNEL static void run(const Panel<T>* panel, const Row<T>* rows) {
+    constexpr Index lanes = lanes_in<T, Bytes>;
+    using V = Vec<T, lanes>;
+    V sums[Rows][Vectors];
+    const T* a[Rows];
+#pragma GCC unroll 6
+    for (int i = 0; i < Rows; ++i) {
+      a[i] = rows[i].a;
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors; ++j) sums[i][j] = V{};
+    }
+
+    const Index a_step = panel->a_step;
+    const Index b_step = panel->b_step;
+    for (const Run* run = panel->runs; run != panel->runs + panel->run_count; ++run) {
+      Index at = run->a;
+      const T* b = panel->b + run->b * b_step;
+      for (Index left = run->length; left > 0; --left, at += a_step, b += b_step) {
+        V row[Vectors];
+#pragma GCC unroll 4
+        for (int j = 0; j < Vectors; ++j) read(row[j], b + j * lanes);
+#pragma GCC unroll 6
+        for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 4
+          for (int j = 0; j < Vectors; ++j) sums[i][j] += row[j] * a[i][at];
+        }
+      }
+    }
+
+    const bool ragged = panel->cols != Vectors * lanes;
+    const bool accumulate = panel->accumulate;
+    const T* bias = panel->bias;
+    T last[Rows * lanes];
+#pragma GCC unroll 6
+    for (int i = 0; i < Rows; ++i) {
+      T* c = rows[i].c;
+      const T* base = accumulate ? c : bias;
+#pragma GCC unroll 4
+      for (int j = 0; j < Vectors; ++j) {
+        if (j == Vectors - 1 && ragged) {
+          write(last + i * lanes, sums[i][j]);
+          continue;
+        }
+        if (base != nullptr) {
+          V before;
+          read(before, base + j * lanes);
+          sums[i][j] += before;
+        }
+        write(c + j * lanes, sums[i][j]);
+      }
+    }
+    if (ragged) finish_ragged(*panel, rows, Rows, last, lanes);
+  }
+};
+
+/// The tile kernels of one instruction set.
+template <class T>
+class Multiplier {
+ public:
+  InstructionSet set;
+  Index lanes = 0;
+  Index panel_width = 0;
+
+  /// An operation asks once, so that all its parts agree even if another thread changes the instruction set.
+  SG_DETAIL_OUTLINE static const Multiplier& current() {
+    static const std::array all{Multiplier(InstructionSet::portable), Multiplier(InstructionSet::avx2),
+                                Multiplier(InstructionSet::avx512)};
+    return all[static_cast<std::size_t>(get_instruction_set())];
+  }
+
+  /// Multiplies `count` rows by a panel. `row_at(i)` gives the `Row` numbered `i`.
+  template <class RowAt>
+  void multiply(const Panel<T>& panel, Index count, RowAt row_at) const {
+    const auto& tiles = tiles_[static_cast<std::size_t>(ceil_div(panel.cols, lanes) - 1)];
+    Row<T> rows[tile_rows];
+    Index first = 0;
+    for (; first + tile_rows <= count; first += tile_rows) {
+#pragma GCC unroll 6
+      for (int i = 0; i < tile_rows; ++i) rows[i] = row_at(first + i);
+      tiles.back()(&panel, rows);
+    }
+    const Index left = count - first;
+    if (left == 0) return;
+    // Tiles come in even heights, so an odd one computes a row twice and throws the copy away.
+    T spare[max_panel_width] = {};
+    for (Index i = 0; i < left; ++i) rows[i] = row_at(first + i);
+    rows[left] = {rows[0].a, spare};
+    tiles[static_cast<std::size_t>(left - 1) / 2](&panel, rows);
+  }
+
+  /// The same for evenly spaced rows.
+  SG_DETAIL_OUTLINE void multiply(const Panel<T>& panel, Index count, Row<T> first, Index a_stride,
+                                  Index c_stride) const {
+    multiply(panel, count, [=](Index i) { return Row<T>{first.a + i * a_stride, first.c + i * c_stride}; });
+  }
+
+ private:
+  using Tile = void (*)(const Panel<T>*, const Row<T>*);
+
+  explicit Multiplier(InstructionSet instructions) : set(instructions) {
+    visit_target(set, [this]<class Target>(Target) {
+      constexpr int vectors = Target::registers / 8;
+      lanes = lanes_in<T, Target::bytes>;
+      panel_width = vectors * lanes;
+      add_tiles<Target, vectors>();
+    });
+  }
+
+  template <class Target, int Vectors>
+  void add_tiles() {
+    tiles_[Vectors - 1] = {&Target::template run<TileKernel<T, 2, Vectors>, const Panel<T>*, const Row<T>*>,
+                           &Target::template run<TileKernel<T, 4, Vectors>, const Panel<T>*, const Row<T>*>,
+                           &Target::template run<TileKernel<T, 6, Vectors>, const Panel<T>*, const Row<T>*>};
+    if constexpr (Vectors > 1) add_tiles<Target, Vectors - 1>();
+  }
+
+  std::array<std::array<Tile, tile_rows / 2>, max_tile_vectors> tiles_{};
+};
+
+}  // namespace samegrad::detail::cpu::blocked
+// NOLINTEND(modernize-avoid-c-arrays)
