@@ -142,6 +142,40 @@ TEST_CASE("convolution kernels match plain loops across their blocks") {
   }
 }
 
+TEST_CASE("Winograd's kernels match plain loops at every edge") {
+  for (const ConvShape& shape : std::vector<ConvShape>{
+           {3, 16, 16, 1, same3(8), same3(8)},
+           {2, 19, 35, 1, same3(11), same3(14)},         // partial vectors and patches, in two steps
+           {3, 34, 42, 2, {9, 3, 1, 0}, {11, 3, 1, 3}},  // groups; no padding, and more than the filter
+           {19, 131, 17, 1, same3(4), same3(4)},         // several blocks of input channels
+           {9, 18, 133, 1, same3(4), {6, 3, 1, 2}},      // and of output channels
+           {2, 16, 16, 1, same3(4), same3(1030)}}) {     // parts
+    REQUIRE(sg::detail::cpu::blocked::winograd_pays(shape));
+    Problem<float>{shape}.check(1e-5);
+  }
+  Problem<sg::bf16>{{3, 16, 16, 1, same3(8), same3(8)}}.check();
+}
+
+TEST_CASE("Winograd's kernels keep NaN and infinity where the definition puts them") {
+  Problem<float> problem{{3, 16, 17, 1, same3(8), same3(8)}};
+  REQUIRE(sg::detail::cpu::blocked::winograd_pays(problem.s));
+  problem.input[700] = float(inf);
+  problem.grad_output[2000] = float(nan);
+  problem.check();
+}
+
+TEST_CASE("the direct algorithm can be chosen, and is exact on small integers") {
+  Problem<float> problem{{3, 16, 16, 1, same3(8), same3(8)}};
+  for (auto* values : {&problem.input, &problem.weight, &problem.bias, &problem.grad_output}) {
+    for (float& value : *values) value = std::round(value * 9);
+  }
+  CHECK(problem.actual().output != problem.expected().output);
+  sg::set_conv_algorithm(sg::ConvAlgorithm::direct);
+  CHECK(sg::get_conv_algorithm() == sg::ConvAlgorithm::direct);
+  problem.check(0);
+  sg::set_conv_algorithm(sg::ConvAlgorithm::automatic);
+}
+
 TEST_CASE("convolution kernels give the same bits on any number of threads") {
   for (const ConvShape& shape : std::vector<ConvShape>{{3, 33, 40, 1, {9, 3, 2, 1}, {7, 3, 2, 1}},
                                                        {2, 1, 6, 1, same3(47), same3(45)},

@@ -2,10 +2,13 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 
 #include "samegrad/backend/cpu/allocator.hpp"
+#include "samegrad/backend/cpu/blocked/conv_depthwise.hpp"
 #include "samegrad/backend/cpu/blocked/conv_direct.hpp"
 #include "samegrad/backend/cpu/blocked/conv_direct_weight.hpp"
+#include "samegrad/backend/cpu/blocked/conv_winograd.hpp"
 #include "samegrad/backend/cpu/blocked/product.hpp"
 #include "samegrad/backend/cpu/blocked/widen.hpp"
 #include "samegrad/core/backend.hpp"
@@ -14,31 +17,60 @@
 namespace samegrad::detail {
 namespace cpu::blocked {
 
+inline bool is_depthwise(const ConvShape& shape) {
+  return shape.groups > 1 && shape.groups == shape.in_channels && shape.groups == shape.out_channels;
+}
+
+/// Whether the convolution is a plain matrix product of pixels and weights.
+inline bool is_pointwise(const ConvShape& shape) {
+  const auto plain = [](const ConvAxis& axis) { return axis.kernel == 1 && axis.stride == 1 && axis.padding == 0; };
+  return shape.groups == 1 && plain(shape.height) && plain(shape.width);
+}
+
 template <class T>
 SG_DETAIL_OUTLINE void convolve(const Gather<T>& gather) {
-  if (gather.shape.batch == 0) return;
-  DirectConvolution<T>(gather).run();
+  const ConvShape& shape = gather.shape;
+  if (shape.batch == 0) return;
+  if (is_pointwise(shape)) {
+    const Matrix<T> weight = gather.tap_matrix(0, 0, {0, gather.dest_channels()});
+    return multiply_matrices<T>({.m = output_pixels(shape),
+                                 .n = weight.cols,
+                                 .k = weight.rows,
+                                 .a = {gather.source, weight.rows, 1},
+                                 .b = {weight.data, weight.row_stride, weight.col_stride},
+                                 .c = gather.dest,
+                                 .c_row_stride = weight.cols,
+                                 .bias = gather.bias});
+  }
+  if constexpr (std::same_as<T, float>) {
+    if (winograd_pays(shape) && WinogradConvolution<T>(gather).run()) return;
+  }
+  const GatherPlan plan(shape, gather.backward);
+  if (is_depthwise(shape)) return convolve_depthwise(gather, plan);
+  DirectConvolution<T>(gather, plan).run();
 }
 
 template <class T>
 SG_DETAIL_OUTLINE void weight_gradient(const ConvBackwardWeightArgs<T>& args) {
   const ConvShape& shape = args.shape;
+  const Index inputs = shape.in_channels;
+  const Index outputs = shape.out_channels;
+  const Index pixels = output_pixels(shape);
   if (args.grad_bias != nullptr) {
     const T one = 1;
-    multiply_matrices<T>({1,
-                          shape.out_channels,
-                          output_pixels(shape),
-                          {&one},
-                          {args.grad_output, shape.out_channels, 1},
-                          args.grad_bias});
+    multiply_matrices<T>({1, outputs, pixels, {&one}, {args.grad_output, outputs, 1}, args.grad_bias});
   }
-  if (shape.batch == 0) {
-    std::fill_n(args.grad_weight, weight_count(shape), T{0});
-  } else if (shape.in_channels / shape.groups < max_lanes) {
-    NarrowWeightGradient<T>(args).run();
-  } else {
-    DirectWeightGradient<T>(args).run();
+  if (shape.batch == 0) return std::fill(args.grad_weight, args.grad_weight + weight_count(shape), T{0});
+  if (is_depthwise(shape)) return depthwise_weight_gradient(args);
+  if (inputs / shape.groups < max_lanes) return NarrowWeightGradient<T>(args).run();
+  if (is_pointwise(shape)) {
+    return multiply_matrices<T>(
+        {outputs, inputs, pixels, {args.grad_output, 1, outputs}, {args.input, inputs, 1}, args.grad_weight, inputs});
   }
+  if constexpr (std::same_as<T, float>) {
+    if (winograd_pays(shape) && WinogradWeightGradient<T>(args).run()) return;
+  }
+  DirectWeightGradient<T>(args).run();
 }
 
 template <Half16 H>

@@ -18,11 +18,13 @@ namespace samegrad {
 namespace detail::cpu {
 
 inline std::atomic<int> thread_limit{0};  // 0: OpenMP's default
+/// Set by a thread that must not start a team, such as a data loader's worker.
+inline thread_local bool works_alone = false;
 
 /// The threads that a `parallel_for` started here would have: one, inside another's task.
 inline int available_threads() {
 #ifdef _OPENMP
-  if (omp_in_parallel() != 0) return 1;
+  if (works_alone || omp_in_parallel() != 0) return 1;
   const int limit = thread_limit.load(std::memory_order_relaxed);
   return limit > 0 ? limit : omp_get_max_threads();
 #else

@@ -3,7 +3,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <numeric>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "samegrad/backend/cpu/blocked/pack.hpp"
@@ -112,31 +115,92 @@ struct GatherAxis {
   }
 };
 
-/// Consecutive pixels of one line of a rectangle, which lie `dest_step` and `source_step` apart.
-struct Stretch {
-  Index dest;
-  Index source;
-  Index count;
+/// A tap that a rectangle uses: how many pixels past the first tap it reads, and its number in the filter.
+struct Tap {
+  Index shift;
+  Index number;
 };
 
-/// Calls `visit(Stretch)` for the destination pixels in `pixels` that lie in the rectangle `y` by `x` of any image.
-template <class Visit>
-void for_each_stretch(const GatherAxis& height, const GatherAxis& width, const GatherAxis::Span& y,
-                      const GatherAxis::Span& x, Range pixels, Visit visit) {
-  const Index image_size = height.dest_size * width.dest_size;
-  const Index extent = (x.count - 1) * width.dest_step;
-  for (Index image = pixels.begin / image_size; image * image_size < pixels.end; ++image) {
-    for (Index i = 0; i < y.count; ++i) {
-      const Index dest = image * image_size + (y.dest + i * height.dest_step) * width.dest_size + x.dest;
-      if (dest >= pixels.end) break;
-      if (dest + extent < pixels.begin) continue;
-      const Index line = image * height.source_size + y.source + i * height.source_step;
-      const Index first = dest < pixels.begin ? ceil_div(pixels.begin - dest, width.dest_step) : 0;
-      const Index end = dest + extent >= pixels.end ? ceil_div(pixels.end - dest, width.dest_step) : x.count;
-      visit(Stretch{dest + first * width.dest_step, line * width.source_size + x.source + first * width.source_step,
-                    end - first});
+/// A destination pixel and the source pixel that its first tap reads, both counted from the start of the batch.
+struct Pixel {
+  Index source;
+  Index dest;
+};
+
+/// Both spatial dimensions of a `Gather`.
+class GatherPlan {
+ public:
+  using Visit = FunctionRef<void(std::span<const Tap>, std::span<const Pixel>)>;
+
+  GatherPlan(const ConvShape& shape, bool backward)
+      : height_(shape.height, backward),
+        width_(shape.width, backward),
+        kernel_width_(shape.width.kernel),
+        image_size_(height_.dest_size * width_.dest_size),
+        pixels_(shape.batch * image_size_) {}
+
+  Index pixels() const { return pixels_; }
+  Index mean_taps() const { return ceil_div(height_.pairs() * width_.pairs(), image_size_); }
+  bool uses(Index tap) const { return height_.uses(tap / kernel_width_) && width_.uses(tap % kernel_width_); }
+
+  /// Calls `visit` on lists of destination pixels that use the same taps, until `pixels` is covered.
+  SG_DETAIL_OUTLINE void walk(Range pixels, Visit visit) const {
+    std::vector<Tap> taps;
+    for (Index pixel = pixels.begin; pixel < pixels.end; pixel += pixels_at_once) {
+      for (const Span& y : height_.spans) {
+        for (const Span& x : width_.spans) {
+          list_taps(y, x, taps);
+          walk_rectangle(y, x, pixels.from(pixel, pixels_at_once), taps, visit);
+        }
+      }
     }
   }
-}
+
+ private:
+  using Span = GatherAxis::Span;
+
+  // The rectangles of this many pixels are done together, while their source is in cache.
+  static constexpr Index pixels_at_once = 1536;
+  static constexpr std::size_t longest_list = 32 * tile_rows;
+
+  void list_taps(const Span& y, const Span& x, std::vector<Tap>& taps) const {
+    taps.clear();
+    for (Index i = 0; i < y.taps; ++i) {
+      for (Index j = 0; j < x.taps; ++j) {
+        taps.push_back({i * height_.tap_source_step * width_.source_size + j * width_.tap_source_step,
+                        (y.tap + i * height_.tap_step) * kernel_width_ + x.tap + j * width_.tap_step});
+      }
+    }
+  }
+
+  void walk_rectangle(const Span& y, const Span& x, Range pixels, std::span<const Tap> taps, Visit visit) const {
+    std::array<Pixel, longest_list> list;
+    std::size_t count = 0;
+    const Index step = width_.dest_step;
+    const Index extent = (x.count - 1) * step;
+    for (Index image = pixels.begin / image_size_; image * image_size_ < pixels.end; ++image) {
+      for (Index i = 0; i < y.count; ++i) {
+        const Index dest = image * image_size_ + (y.dest + i * height_.dest_step) * width_.dest_size + x.dest;
+        if (dest >= pixels.end) break;
+        if (dest + extent < pixels.begin) continue;
+        const Index line = image * height_.source_size + y.source + i * height_.source_step;
+        const Index source = line * width_.source_size + x.source;
+        const Index end = dest + extent >= pixels.end ? ceil_div(pixels.end - dest, step) : x.count;
+        for (Index j = dest < pixels.begin ? ceil_div(pixels.begin - dest, step) : 0; j < end; ++j) {
+          // Without taps nothing is read, and a position in the source would mean nothing.
+          list[count++] = {taps.empty() ? 0 : source + j * width_.source_step, dest + j * step};
+          if (count == longest_list) visit(taps, {list.data(), std::exchange(count, 0)});
+        }
+      }
+    }
+    if (count > 0) visit(taps, {list.data(), count});
+  }
+
+  GatherAxis height_;
+  GatherAxis width_;
+  Index kernel_width_;
+  Index image_size_;
+  Index pixels_;
+};
 
 }  // namespace samegrad::detail::cpu::blocked

@@ -11,11 +11,14 @@
 
 namespace samegrad::detail::cpu::blocked {
 
+inline constexpr Index multiplies_worth_a_thread = 200'000;
+
 struct Range {
   Index begin;
   Index end;
 
   Index size() const { return end - begin; }
+  Range shifted(Index by) const { return {begin + by, end + by}; }
   /// The piece of at most `length` that starts at `first`.
   Range from(Index first, Index length) const { return {first, std::min(first + length, end)}; }
   /// Piece `i` of `count` nearly equal ones, cut at multiples of `unit`.
@@ -41,7 +44,6 @@ struct Products {
 
 /// Covers the results with rectangles, in parallel, calling `body(which result, rows, cols)` on each.
 SG_DETAIL_OUTLINE inline void for_each_block(const Products& work, FunctionRef<void(Index, Range, Range)> body) {
-  constexpr double multiplies_worth_a_thread = 200'000;
   constexpr Index edge_cost = 8;  // fetching a row of A or a column of B costs about as much as 8 uses of it
   const Index row_units = ceil_div(work.rows, tile_rows);
   const Index col_units = ceil_div(work.cols, work.lanes);
@@ -81,7 +83,7 @@ SG_DETAIL_OUTLINE inline void for_each_block(const Products& work, FunctionRef<v
 /// and add a level to the summation, which keeps very long sums accurate.
 inline Index sum_parts(Index terms, Index results) {
   constexpr Index shortest_part = 2048;
-  constexpr Index most_partial_sums = Index{1} << 19;
+  constexpr Index most_partial_sums = Index{1} << 21;
   const Index parts = std::clamp<Index>(std::min(terms / shortest_part, most_partial_sums / results), 1, 256);
   return static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(parts)));
 }

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "samegrad/backend/cpu/allocator.hpp"
+#include "samegrad/backend/cpu/blocked/dot.hpp"
 #include "samegrad/backend/cpu/blocked/pack.hpp"
 #include "samegrad/backend/cpu/blocked/partition.hpp"
 #include "samegrad/backend/cpu/blocked/tile.hpp"
@@ -37,6 +38,7 @@ class Workspace {
 /// One thread's rectangle of one product, summed over `terms`.
 template <class T>
 void multiply_block(const Multiplier<T>& multiplier, const GemmArgs<T>& args, Range rows, Range cols, Range terms) {
+  if (suits_dots(args)) return dot_block(multiplier.set, args, rows, cols, terms);
   const GemmOperand<T>& a = args.a;
   const GemmOperand<T>& b = args.b;
   const Index depth_step = even_step(terms.size(), block_depth, max_lanes);

@@ -180,6 +180,17 @@ class Multiplier {
     multiply(panel, count, [=](Index i) { return Row<T>{first.a + i * a_stride, first.c + i * c_stride}; });
   }
 
+  /// The same for any number of columns, where B and the result have room for whole vectors.
+  SG_DETAIL_OUTLINE void multiply_wide(Panel<T> panel, Index count, Row<T> first, Index a_stride,
+                                       Index c_stride) const {
+    for (Index left = round_up(panel.cols, lanes); left > 0; left -= panel_width) {
+      panel.cols = std::min(left, panel_width);
+      multiply(panel, count, first, a_stride, c_stride);
+      panel.b += panel.cols;
+      first.c += panel.cols;
+    }
+  }
+
  private:
   using Tile = void (*)(const Panel<T>*, const Row<T>*);
 

@@ -1,0 +1,187 @@
+// Convolution in which each channel has its own filter. There is no sum over channels, so vectors run along them and
+// the tile kernel has no part.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "samegrad/backend/cpu/allocator.hpp"
+#include "samegrad/backend/cpu/blocked/gather.hpp"
+#include "samegrad/backend/cpu/blocked/product.hpp"
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the attributes of vector types
+namespace samegrad::detail::cpu::blocked {
+
+/// Some channels of some pixels that use the same taps. In every array, pixels or taps lie `stride` apart.
+template <class T>
+struct DepthwiseWork {
+  const Tap* taps;
+  Index tap_count;
+  const Pixel* pixels;
+  Index pixel_count;
+  Range channels;
+  Index stride;
+  const T* source;
+  const T* factor;  ///< the weights, tap by tap, or the output's gradient
+  const T* bias;
+  T* result;
+};
+
+/// Calls `Step::run<V>(channel, args...)` over `channels`, with `V` a whole vector, then a short one, then a scalar.
+template <class Step, class T, int Bytes, class... Args>
+SG_DETAIL_KERNEL void across_channels(Range channels, const Args&... args) {
+  constexpr int wide = lanes_in<T, Bytes>;
+  constexpr int narrow = lanes_in<T, 16>;
+  Index channel = channels.begin;
+  for (; channel + wide <= channels.end; channel += wide) Step::template run<Vec<T, wide>>(channel, args...);
+  if constexpr (narrow < wide) {
+    for (; channel + narrow <= channels.end; channel += narrow) Step::template run<Vec<T, narrow>>(channel, args...);
+  }
+  for (; channel < channels.end; ++channel) Step::template run<T>(channel, args...);
+}
+
+template <class T>
+struct DepthwiseKernel {
+  static constexpr int count = 6;  // pixels at a time: they share each weight, and their sums are independent
+
+  template <int Bytes>
+  SG_DETAIL_KERNEL static void run(const DepthwiseWork<T>* shared) {
+    const DepthwiseWork<T> work = *shared;
+    for (Index first = 0; first < work.pixel_count; first += count) {
+      Row<T> rows[count];
+#pragma GCC unroll 6
+      for (int i = 0; i < count; ++i) {
+        const Pixel pixel = work.pixels[std::min(first + i, work.pixel_count - 1)];  // the last may be done again
+        rows[i] = {work.source + pixel.source * work.stride, work.result + pixel.dest * work.stride};
+      }
+      across_channels<Step, T, Bytes>(work.channels, work, rows);
+    }
+  }
+
+  struct Step {
+    template <class V>
+    SG_DETAIL_KERNEL static void run(Index channel, const DepthwiseWork<T>& work, const Row<T> (&rows)[count]) {
+      V sums[count];
+      V value{};
+      if (work.bias != nullptr) read(value, work.bias + channel);
+#pragma GCC unroll 6
+      for (int i = 0; i < count; ++i) sums[i] = value;  // NOLINT(modernize-loop-convert)
+      for (const Tap* tap = work.taps; tap != work.taps + work.tap_count; ++tap) {
+        V weight;
+        read(weight, work.factor + tap->number * work.stride + channel);
+#pragma GCC unroll 6
+        for (int i = 0; i < count; ++i) {
+          read(value, rows[i].a + (tap->shift * work.stride + channel));
+          sums[i] += value * weight;
+        }
+      }
+#pragma GCC unroll 6
+      for (int i = 0; i < count; ++i) write(rows[i].c + channel, sums[i]);
+    }
+  };
+};
+
+template <class T>
+struct DepthwiseWeightKernel {
+  static constexpr int count = 3;  // taps at a time
+
+  template <int Bytes>
+  SG_DETAIL_KERNEL static void run(const DepthwiseWork<T>* shared) {
+    constexpr Index pixels_in_cache = 24;
+    DepthwiseWork<T> work = *shared;
+    for (Index first = 0; first < shared->pixel_count; first += pixels_in_cache) {
+      work.pixels = shared->pixels + first;
+      work.pixel_count = std::min(pixels_in_cache, shared->pixel_count - first);
+      across_channels<Step, T, Bytes>(work.channels, work);
+    }
+  }
+
+  struct Step {
+    template <class V>
+    SG_DETAIL_KERNEL static void run(Index channel, const DepthwiseWork<T>& work) {
+      for (Index first = 0; first < work.tap_count; first += count) {
+        V sums[count];
+        Index shifts[count];
+#pragma GCC unroll 3
+        for (int i = 0; i < count; ++i) {
+          sums[i] = V{};
+          shifts[i] = work.taps[std::min(first + i, work.tap_count - 1)].shift * work.stride + channel;
+        }
+        V value;
+        for (const Pixel* pixel = work.pixels; pixel != work.pixels + work.pixel_count; ++pixel) {
+          V gradient;
+          read(gradient, work.factor + pixel->dest * work.stride + channel);
+#pragma GCC unroll 3
+          for (int i = 0; i < count; ++i) {
+            read(value, work.source + pixel->source * work.stride + shifts[i]);
+            sums[i] += value * gradient;
+          }
+        }
+#pragma GCC unroll 3
+        for (int i = 0; i < count; ++i) {
+          if (first + i >= work.tap_count) break;
+          T* total = work.result + work.taps[first + i].number * work.stride + channel;
+          read(value, total);
+          value += sums[i];
+          write(total, value);
+        }
+      }
+    }
+  };
+};
+
+/// Runs `Kernel` on `pixels`, with `work`'s lists filled in.
+template <class Kernel, class T>
+void walk_depthwise(InstructionSet set, const GatherPlan& plan, Range pixels, const DepthwiseWork<T>& work) {
+  plan.walk(pixels, [&](std::span<const Tap> taps, std::span<const Pixel> list) {
+    DepthwiseWork<T> some = work;
+    some.taps = taps.data();
+    some.tap_count = std::ssize(taps);
+    some.pixels = list.data();
+    some.pixel_count = std::ssize(list);
+    run_kernel<Kernel>(set, &std::as_const(some));
+  });
+}
+
+template <class T>
+void transpose_filters(const T* from, Index rows, Index cols, T* to) {
+  for (Index row = 0; row < rows; ++row) {
+    for (Index col = 0; col < cols; ++col) to[col * rows + row] = from[row * cols + col];
+  }
+}
+
+template <class T>
+void convolve_depthwise(const Gather<T>& gather, const GatherPlan& plan) {
+  const InstructionSet set = get_instruction_set();
+  const Index channels = gather.shape.groups;
+  const Scratch<T> weights(weight_count(gather.shape));
+  transpose_filters(gather.weight, channels, tap_count(gather.shape), weights.data());
+  for_each_block({1, plan.pixels(), channels, plan.mean_taps(), max_lanes}, [&](Index, Range pixels, Range cols) {
+    walk_depthwise<DepthwiseKernel<T>, T>(
+        set, plan, pixels,
+        {nullptr, 0, nullptr, 0, cols, channels, gather.source, weights.data(), gather.bias, gather.dest});
+  });
+}
+
+template <class T>
+void depthwise_weight_gradient(const ConvBackwardWeightArgs<T>& args) {
+  const InstructionSet set = get_instruction_set();
+  const GatherPlan plan(args.shape, false);
+  const Index channels = args.shape.groups;
+  const Index taps = tap_count(args.shape);
+  const Scratch<T> transposed(channels * taps);
+  const PartialSums<T> sums(plan.pixels(), channels * taps, transposed.data());
+  const Products work{sums.count(), 1, channels, plan.pixels() / sums.count() * taps, max_lanes};
+  for_each_block(work, [&](Index part, Range /*rows*/, Range cols) {
+    for (Index tap = 0; tap < taps; ++tap)
+      std::fill_n(sums.part(part) + tap * channels + cols.begin, cols.size(), T{0});
+    walk_depthwise<DepthwiseWeightKernel<T>, T>(
+        set, plan, Range{0, plan.pixels()}.piece(part, sums.count()),
+        {nullptr, 0, nullptr, 0, cols, channels, args.input, args.grad_output, nullptr, sums.part(part)});
+  });
+  sums.finish();
+  transpose_filters(transposed.data(), taps, channels, args.grad_weight);
+}
+
+}  // namespace samegrad::detail::cpu::blocked
+// NOLINTEND(modernize-avoid-c-arrays)
