@@ -32,8 +32,10 @@ class Storage : public Counted {
 
   /// The user holds a pointer, so writes may go uncounted and no replica can be trusted.
   std::atomic<bool> exposed{false};
-  /// This stands in for a view that a split tensor could not give, so a write would not reach that tensor.
+  /// This copy stands in for a view that could not be given, so a write would not reach the tensor it was taken from.
   bool read_only = false;
+  /// A kernel chose a layout other than row-major, which the user cannot be expected to know.
+  bool reordered = false;
   std::vector<Replica> replicas;
 
  private:

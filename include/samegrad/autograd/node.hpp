@@ -1,0 +1,76 @@
+// One recorded operation on the tape.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "samegrad/core/array.hpp"
+
+namespace samegrad::detail {
+
+class Backward;
+
+class Node : public Counted {
+ public:
+  Node(const char* op, Form output) : name(op), form(std::move(output)) {}
+
+  const char* const name;
+  Form form;                     // of the output, and so of the gradient that `backward` is given
+  std::vector<Ref<Node>> edges;  // one for each input; null where that needs no gradient
+  bool is_leaf = false;
+  bool active = true;  // false for the leaf of a frozen tensor
+  /// `backward` is linear and treats all elements alike, so it can pass on a gradient that still lies as addends.
+  bool takes_addends = false;
+
+  virtual void backward(Backward& pass) = 0;
+
+  /// Keeps a value for `backward`. An undefined array holds a place.
+  void save(Array value) {
+    const std::uint64_t version = value.version();
+    saved_.push_back({std::move(value), version});
+  }
+  void reserve_saved(std::size_t count) { saved_.reserve(count); }
+  const Array& saved(std::size_t i) const { return saved_[i].value; }
+
+  /// Throws unless `backward` would give the right answer.
+  virtual void check() const {
+    if (released_) {
+      fail("backward", "the tensors that ", name,
+           " saved were freed by an earlier backward; give that one {.retain_graph = true}");
+    }
+    for (const Saved& entry : saved_) {
+      if (entry.value.version() != entry.version) {
+        fail("backward", "a tensor of shape ", entry.value.shape, " that ", name,
+             " saved has been written in place since; write to a clone, or after backward");
+      }
+    }
+  }
+
+  void release_saved() {
+    for (const Saved& entry : saved_) released_ = released_ || entry.value.defined();
+    if (released_) saved_.clear();
+  }
+
+ private:
+  struct Saved {
+    Array value;
+    std::uint64_t version;
+  };
+
+  // A node owns its inputs' nodes, so destruction goes through a list: recursion would overflow on a deep graph.
+  void destroy() noexcept override {
+    thread_local Node* doomed = nullptr;
+    thread_local bool destroying = false;
+    next_doomed_ = std::exchange(doomed, this);
+    if (std::exchange(destroying, true)) return;
+    while (doomed != nullptr) delete std::exchange(doomed, doomed->next_doomed_);
+    destroying = false;
+  }
+
+  std::vector<Saved> saved_;
+  bool released_ = false;
+  Node* next_doomed_ = nullptr;
+};
+
+}  // namespace samegrad::detail

@@ -1,0 +1,106 @@
+// A tensor's value with its types erased. Views, the tape and split tensors work on this, and so are compiled once.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "samegrad/core/backend.hpp"
+#include "samegrad/core/function_ref.hpp"
+#include "samegrad/core/layout.hpp"
+#include "samegrad/core/partition.hpp"
+#include "samegrad/core/storage.hpp"
+
+namespace samegrad::detail {
+
+/// A `Runtime<D>` as a value.
+struct DeviceKind {
+  const char* name;
+  bool is_host;
+  Ref<Storage> (*allocate)(int device, std::size_t bytes);
+  void (*zero)(int device, void* data, std::size_t bytes);
+  void (*transfer)(void* to, int to_device, const void* from, int from_device, std::size_t bytes);
+  void (*copy)(int device, Index item, const Shape& shape, const Strided& to, const Strided& from);
+  void (*run_shards)(Index count, Index elements, FunctionRef<void(Index)> body);
+};
+
+/// A dtype on a kind of device, with the two kernels that gradients need. `sum` is null unless the dtype is
+/// floating, and `add` unless it is that or int64.
+struct Kind {
+  Dtype dtype;
+  Index item;
+  const DeviceKind* on;
+  void (*add)(int device, const Shape& shape, std::span<Strided> operands);
+  void (*sum)(int device, const Shape& shape, unsigned dims, std::span<Strided> operands);
+};
+
+/// Values of `Form::axis` other than a dimension.
+inline constexpr int unsplit = -1;
+inline constexpr int addends = -2;
+
+/// All about a value but its memory. It lies in one of three ways:
+///  - whole, on `device` (and, across processes, the same on every rank);
+///  - split, with the rows along `axis` shared out by `partition`;
+///  - as addends, one of the full shape for each slot, whose sum it is. Only gradients in flight lie so.
+/// The last two still have the whole's shape and strides, which fix the layout of their pieces, and `device` is where
+/// they would be if whole.
+struct Form {
+  const Kind* kind = nullptr;
+  int device = 0;
+  int axis = unsplit;
+  Shape shape;
+  Shape strides;
+  Ref<Partition> partition;
+
+  bool defined() const { return kind != nullptr; }
+  bool is_whole() const { return axis == unsplit; }
+  bool is_split() const { return axis >= 0; }
+  int rank() const { return shape.rank(); }
+  Index numel() const { return shape.numel(); }
+  std::size_t bytes() const { return static_cast<std::size_t>(numel() * kind->item); }
+  Shape order() const { return order_of(shape, strides); }
+  bool is_dense(const Shape& in_order) const { return detail::is_dense(shape, strides, in_order); }
+  Group& group() const { return *partition->group; }
+  std::string device_name() const { return text(kind->on->name, ":", device); }
+};
+
+struct Pieces;
+
+struct Array : Form {
+  Ref<Storage> storage;  // if whole
+  Index offset = 0;      // in elements
+  Ref<Pieces> pieces;    // otherwise
+
+  /// The first element of a whole array; null for an undefined one, such as an absent bias.
+  template <class T = std::byte>
+  T* data() const {
+    return storage ? reinterpret_cast<T*>(storage->data() + offset * kind->item) : nullptr;
+  }
+  Strided strided() const { return {data(), strides}; }
+
+  /// The whole arrays that hold this process's part of it, in order of slot.
+  std::span<const Array> parts() const;
+  const Array& piece(int slot) const { return parts()[static_cast<std::size_t>(slot - group().first_local())]; }
+
+  std::uint64_t version() const {
+    std::uint64_t sum = 0;
+    for (const Array& part : parts()) sum += part.storage->version();
+    return sum;
+  }
+  void mark_written() const {
+    for (const Array& part : parts()) part.storage->mark_written();
+  }
+};
+
+struct Pieces : Counted {
+  std::vector<Array> local;
+};
+
+inline std::span<const Array> Array::parts() const {
+  if (pieces) return pieces->local;
+  return {this, storage ? 1U : 0U};
+}
+
+}  // namespace samegrad::detail

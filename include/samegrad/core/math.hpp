@@ -1,0 +1,84 @@
+// Elementary functions of one float or double, on either back end. `backend/cpu/math.hpp` overloads the same names
+// for SIMD vectors, so a formula written with them, with operators and with ?: serves as both.
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "samegrad/core/config.hpp"
+#include "samegrad/core/dtype.hpp"
+
+namespace samegrad::detail {
+
+template <class V>
+struct LaneOf {
+  using type = std::remove_cvref_t<decltype(std::declval<V&>()[0])>;
+};
+template <Number V>
+struct LaneOf<V> {
+  using type = V;
+};
+
+/// The scalar type of `V`, which is a scalar or a vector.
+template <class V>
+using Lane = typename LaneOf<V>::type;
+
+/// `value` in every lane.
+template <class V, class S>
+SG_HOST_DEVICE SG_DETAIL_INLINE V splat(S value) {
+  return static_cast<V>(static_cast<Lane<V>>(value) - V{});
+}
+
+/// One element as another dtype. NaN, and floats too large for an integer, become the lowest int64 and then wrap.
+template <class To, class From>
+SG_HOST_DEVICE SG_DETAIL_INLINE To convert(From from) {
+  const Wide<From> value = from;
+  if constexpr (std::same_as<To, bool>) {
+    return value != Wide<From>{};
+  } else if constexpr (std::integral<To> && Floating<From>) {
+    return static_cast<To>(value > -0x1p63F && value < 0x1p63F ? static_cast<std::int64_t>(value) : INT64_MIN);
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+namespace math {
+
+// X(name) for each function that the CPU computes one lane at a time, and for those it vectorises for float.
+#define SG_DETAIL_LANEWISE_MATH(X) \
+  X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(floor) X(ceil) X(trunc) X(rint)
+#define SG_DETAIL_VECTORISED_MATH(X) X(exp) X(expm1) X(log) X(log1p) X(tanh) X(erf)
+
+#define SG_DETAIL_SCALAR_MATH(name)             \
+  template <std::floating_point T>              \
+  SG_HOST_DEVICE SG_DETAIL_INLINE T name(T x) { \
+    return std::name(x);                        \
+  }
+SG_DETAIL_LANEWISE_MATH(SG_DETAIL_SCALAR_MATH)
+SG_DETAIL_VECTORISED_MATH(SG_DETAIL_SCALAR_MATH)
+SG_DETAIL_SCALAR_MATH(sqrt)
+SG_DETAIL_SCALAR_MATH(fabs)
+#undef SG_DETAIL_SCALAR_MATH
+
+template <std::floating_point T>
+SG_HOST_DEVICE SG_DETAIL_INLINE T pow(T x, T y) {
+  return std::pow(x, y);
+}
+template <std::floating_point T>
+SG_HOST_DEVICE SG_DETAIL_INLINE T fmod(T x, T y) {
+  return std::fmod(x, y);
+}
+template <std::floating_point T>
+SG_HOST_DEVICE SG_DETAIL_INLINE T atan2(T y, T x) {
+  return std::atan2(y, x);
+}
+template <Number T>
+SG_HOST_DEVICE SG_DETAIL_INLINE T first_lane(T x) {
+  return x;
+}
+
+}  // namespace math
+}  // namespace samegrad::detail

@@ -1,0 +1,168 @@
+// Making, copying and adding arrays without moving rows between devices. Each works on any way of lying.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <utility>
+
+#include "samegrad/core/array.hpp"
+
+namespace samegrad::detail {
+
+/// An uninitialised whole array, dense in `order`.
+SG_DETAIL_OUTLINE inline Array new_array(const Kind* kind, int device, const Shape& shape, const Shape& order) {
+  check_shape("tensor", shape);
+  Array out{{kind, device, unsplit, shape, dense_strides(shape, order), {}}, {}, 0, {}};
+  out.storage = kind->on->allocate(device, out.bytes());
+  out.storage->reordered = !std::is_sorted(order.begin(), order.end()) && !out.is_dense(row_major(shape.rank()));
+  return out;
+}
+
+inline Array new_array(const Kind* kind, int device, const Shape& shape) {
+  return new_array(kind, device, shape, row_major(shape.rank()));
+}
+
+inline Shape piece_shape(const Form& form, int slot) {
+  return form.is_split() ? with_extent(form.shape, form.axis, form.partition->rows(slot)) : form.shape;
+}
+
+/// An array that is not whole, from the piece for each of this process's slots.
+SG_DETAIL_OUTLINE inline Array from_pieces(const Form& form, FunctionRef<Array(int slot)> make) {
+  Array out{form, {}, 0, make_ref<Pieces>()};
+  const int first = form.group().first_local();
+  const int end = form.group().end_local();
+  out.pieces->local.reserve(static_cast<std::size_t>(end - first));
+  for (int slot = first; slot < end; ++slot) out.pieces->local.push_back(make(slot));
+  return out;
+}
+
+/// An uninitialised array that has the shape of `form` and lies as it does.
+SG_DETAIL_OUTLINE inline Array new_like(const Form& form, const Kind* kind, const Shape& order) {
+  if (form.is_whole()) return new_array(kind, form.device, form.shape, order);
+  return from_pieces({kind, form.device, form.axis, form.shape, dense_strides(form.shape, order), form.partition},
+                     [&](int s) { return new_array(kind, form.group().slot(s).device, piece_shape(form, s), order); });
+}
+
+/// Calls `body` with the number of each of `a.parts()`, perhaps on several threads.
+inline void for_each_part(const Array& a, FunctionRef<void(std::size_t)> body) {
+  if (a.is_whole()) return body(0);
+  const auto count = static_cast<Index>(a.parts().size());
+  a.kind->on->run_shards(count, a.numel(), [&](Index i) { body(static_cast<std::size_t>(i)); });
+}
+
+/// `a` must be dense.
+SG_DETAIL_OUTLINE inline void fill_zero(const Array& a) {
+  for (const Array& part : a.parts()) {
+    if (part.numel() > 0) part.kind->on->zero(part.device, part.data(), part.bytes());
+  }
+}
+
+inline Array zeros_like_form(const Form& form, const Shape& order) {
+  Array out = new_like(form, form.kind, order);
+  fill_zero(out);
+  return out;
+}
+
+/// A whole array as an operand of the shape `target`.
+inline Strided strided_as(const Array& a, const Shape& target) {
+  return {a.data(), broadcast_strides(a.shape, a.strides, target)};
+}
+
+/// The two lie alike, have one dtype and do not overlap. Counting the write is left to the caller.
+SG_DETAIL_OUTLINE inline void copy_into(const Array& to, const Array& from) {
+  for_each_part(to, [&](std::size_t i) {
+    const Array& part = to.parts()[i];
+    if (part.numel() == 0) return;
+    part.kind->on->copy(part.device, part.kind->item, part.shape, part.strided(),
+                        strided_as(from.parts()[i], part.shape));
+  });
+}
+
+inline Array copy_of(const Array& a, const Shape& order) {
+  Array out = new_like(a, a.kind, order);
+  copy_into(out, a);
+  return out;
+}
+
+inline bool all_dense(const Array& a, const Shape& order) {
+  if (!a.is_dense(order)) return false;
+  if (a.is_whole()) return true;
+  return std::all_of(a.parts().begin(), a.parts().end(), [&](const Array& part) { return part.is_dense(order); });
+}
+
+/// `a` itself if it is dense in `order` or undefined, and otherwise a copy that is.
+SG_DETAIL_OUTLINE inline Array dense(const Array& a, const Shape& order) {
+  return !a.defined() || all_dense(a, order) ? a : copy_of(a, order);
+}
+
+inline Array dense(const Array& a) { return dense(a, row_major(a.rank())); }
+
+/// Whether nothing else can see the memory of `a`, so that it may be overwritten or kept.
+SG_DETAIL_OUTLINE inline bool is_exclusive(const Array& a) {
+  if (a.pieces && !a.pieces->has_one_owner()) return false;
+  return std::all_of(a.parts().begin(), a.parts().end(), [](const Array& part) {
+    return part.storage->has_one_owner() && !part.storage->exposed && !part.storage->read_only;
+  });
+}
+
+/// to = a + b, for three arrays that lie alike. `to` may be `a` or `b`.
+SG_DETAIL_OUTLINE inline void add_into(const Array& to, const Array& a, const Array& b) {
+  to.mark_written();
+  for_each_part(to, [&](std::size_t i) {
+    const Array& part = to.parts()[i];
+    std::array operands{part.strided(), a.parts()[i].strided(), b.parts()[i].strided()};
+    part.kind->add(part.device, part.shape, operands);
+  });
+}
+
+/// total += term, where `total` may be undefined. A sum is dense in `order` whether or not it could reuse memory,
+/// since the layout decides the order of later additions.
+SG_DETAIL_OUTLINE inline void accumulate(Array& total, Array term, const Shape& order) {
+  if (!total.defined()) {
+    total = std::move(term);
+  } else if (is_exclusive(total) && all_dense(total, order)) {
+    add_into(total, total, term);
+  } else {
+    Array sum = is_exclusive(term) && all_dense(term, order) ? term : new_like(total, total.kind, order);
+    add_into(sum, total, term);
+    total = std::move(sum);
+  }
+}
+
+/// A view of a whole array: `length` indices along `dim`, `step` apart.
+inline Array narrowed(Array a, int dim, Index start, Index length, Index step = 1) {
+  if (length > 0 && a.numel() > 0) a.offset += start * a.strides[dim];
+  a.shape[dim] = length;
+  if (length > 1) a.strides[dim] *= step;
+  return a;
+}
+
+/// Copies bytes between dense whole arrays of one layout, on any two devices.
+SG_DETAIL_OUTLINE inline void transfer(const Array& to, const Array& from) {
+  if (from.numel() == 0) return;
+  const DeviceKind& on = to.kind->on->is_host ? *from.kind->on : *to.kind->on;
+  const auto index = [&](const Array& a) { return a.kind->on->is_host == on.is_host ? a.device : host_memory; };
+  on.transfer(to.data(), index(to), from.data(), index(from), from.bytes());
+}
+
+/// A copy of a whole array on another device, which `kind` may say is of another kind.
+SG_DETAIL_OUTLINE inline Array copy_to(const Array& a, const Kind* kind, int device) {
+  const Shape order = a.order();
+  Array out = new_array(kind, device, a.shape, order);
+  transfer(out, dense(a, order));
+  return out;
+}
+
+/// Writes a whole array to host memory, row-major.
+SG_DETAIL_OUTLINE inline void download(void* to, const Array& from) {
+  if (from.numel() > 0) from.kind->on->transfer(to, host_memory, dense(from).data(), from.device, from.bytes());
+}
+
+/// A new array from row-major values in host memory.
+SG_DETAIL_OUTLINE inline Array upload(const Kind* kind, int device, const Shape& shape, const void* values) {
+  Array out = new_array(kind, device, shape);
+  if (out.numel() > 0) kind->on->transfer(out.data(), device, values, host_memory, out.bytes());
+  return out;
+}
+
+}  // namespace samegrad::detail

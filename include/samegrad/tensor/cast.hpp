@@ -1,0 +1,51 @@
+// Conversions between dtypes.
+#pragma once
+
+#include <array>
+#include <concepts>
+
+#include "samegrad/tensor/tensor.hpp"
+
+namespace samegrad {
+namespace detail {
+
+template <class To, class From, class D>
+SG_DETAIL_OUTLINE Array converted(const Array& a) {
+  if constexpr (std::same_as<To, From>) {
+    return a;
+  } else {
+    const OpScope scope("cast");
+    Array out = new_like(a, kind_of<To, D>, a.order());
+    for_each_part(out, [&](std::size_t i) {
+      const Array& part = out.parts()[i];
+      std::array operands{part.strided(), a.parts()[i].strided()};
+      map(Exec<D>{part.device}, CopyFunctor<To, From>{}, part.shape, operands);
+    });
+    scope.produced({&out, 1});
+    return out;
+  }
+}
+
+template <class To, class From, class D>
+SG_DETAIL_OUTLINE Tensor<To, D> cast_tensor(const Tensor<From, D>& x) {
+  if constexpr (std::same_as<To, From>) {
+    return x;
+  } else if constexpr (Floating<To> && Floating<From>) {
+    return Tensor<To, D>(record_rearrangement("cast", converted<To, From, D>(array_of(x)), x, [](Backward& pass) {
+      pass.send(0, converted<From, To, D>(pass.grad()));
+    }));
+  } else {
+    return wrap<To, D>(converted<To, From, D>(array_of(x)));
+  }
+}
+
+}  // namespace detail
+
+/// `x` in another dtype, or `x` itself if it has that one. Floats round to nearest, and truncate to integers. Gradients
+/// flow between floating dtypes.
+template <Element To, TensorLike X>
+Tensor<To, detail::DeviceOf<X>> cast(const X& x) {
+  return detail::cast_tensor<To>(detail::evaluated(x));
+}
+
+}  // namespace samegrad

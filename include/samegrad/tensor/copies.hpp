@@ -1,0 +1,80 @@
+// Copies of tensors: new ones, ones on other devices, and the checks before a write in place.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+
+#include "samegrad/tensor/record.hpp"
+
+namespace samegrad::detail {
+
+SG_DETAIL_OUTLINE inline AnyTensor clone_in_order(const char* op, const AnyTensor& x, const Shape& order) {
+  const OpScope scope(op);
+  return record_rearrangement(op, copy_of(array_of(x), order), x, [](Backward& pass) { pass.send(0, pass.grad()); });
+}
+
+SG_DETAIL_OUTLINE inline AnyTensor move_to(const AnyTensor& x, const Kind* kind, int device) {
+  const Array& a = array_of(x);
+  if (a.kind->on->is_host == kind->on->is_host && a.device == device) return x;
+  const OpScope scope("to");
+  return record("to", copy_to(readable("to", a), kind, device), {x}, {},
+                [](Backward& pass) { pass.send(0, copy_to(pass.grad(), pass.form(0).kind, pass.form(0).device)); });
+}
+
+inline void check_untracked_source(const char* op, bool tracked) {
+  if (!tracked) return;
+  fail(op,
+       "the value to write requires a gradient, which a write in place would lose; write `x = x + y`, or detach it");
+}
+
+/// The array of a tensor that is about to be written, which must also be counted with `mark_written`.
+SG_DETAIL_OUTLINE inline const Array& writable(const char* op, const AnyTensor& x) {
+  const Array& a = array_of(x);
+  if (tracks(x))
+    fail(op, "a tensor of shape ", a.shape, " that requires a gradient is written in place only under NoGrad");
+  for (int d = 0; d < a.rank(); ++d) {
+    if (a.shape[d] > 1 && a.strides[d] == 0 && a.numel() > 0) {
+      fail(op, "the tensor of shape ", a.shape, " is expanded along dimension ", d, ", so its elements share memory");
+    }
+  }
+  for (const Array& part : a.parts()) {
+    if (!part.storage->read_only) continue;
+    fail(op, "this tensor of shape ", a.shape,
+         " is a copy that stands in for a view of a split or channels-last tensor, ",
+         "which a write would not reach; write to that tensor, or to a clone");
+  }
+  return a;
+}
+
+inline void check_broadcasts_to(const char* op, const Shape& source, const Shape& target) {
+  if (broadcast_shapes(op, target, source) != target) fail(op, "the shape ", source, " does not broadcast to ", target);
+}
+
+/// Whether writing `to` element by element could change an element of `from` before it is read.
+SG_DETAIL_OUTLINE inline bool may_clobber(const Array& to, const Array& from) {
+  const auto end = [](const Array& a) { return a.data() + footprint(a.shape, a.strides) * a.kind->item; };
+  for (const Array& a : to.parts()) {
+    for (const Array& b : from.parts()) {
+      if (!std::less<>{}(a.data(), end(b)) || !std::less<>{}(b.data(), end(a))) continue;
+      if (a.data() != b.data() || a.shape != b.shape || a.strides != b.strides || a.kind->item != b.kind->item)
+        return true;
+    }
+  }
+  return false;
+}
+
+/// Writes `source`, broadcast, over an array of the same dtype on the same device.
+SG_DETAIL_OUTLINE inline void assign(const char* op, const Array& target, const Array& source) {
+  check_broadcasts_to(op, source.shape, target.shape);
+  const Array safe = may_clobber(target, source) ? copy_of(source, source.order()) : source;
+  over_rows(op, {broadcast_rows(safe, target.shape, target.axis)}, into(target),
+            [](const Shard& shard) { copy_into(shard.out(), shard.in(0)); });
+}
+
+SG_DETAIL_OUTLINE inline void copy_tensor(const AnyTensor& to, const AnyTensor& from) {
+  const Array& target = writable("copy_", to);
+  check_untracked_source("copy_", tracks(from));
+  assign("copy_", target, array_of(move_to(from, target.kind, target.device)));
+}
+
+}  // namespace samegrad::detail

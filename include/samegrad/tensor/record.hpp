@@ -1,0 +1,62 @@
+// Puts an operation on the tape.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "samegrad/tensor/backward.hpp"
+
+namespace samegrad::detail {
+
+/// Refers to an argument, so that it can be listed in braces without a copy.
+template <class T>
+struct Borrowed {
+  Borrowed(const T& object) : pointer(&object) {}  // NOLINT(google-explicit-constructor)
+
+  const T* pointer;
+};
+
+/// For a list of saved arrays: `a` if some gradient will need it, and otherwise an undefined array in its place.
+inline const Array& only_if(bool needed, const Array& a) { return needed ? a : no_array(); }
+
+template <class F>
+class FunctionNode final : public Node {
+ public:
+  FunctionNode(const char* op, const Form& output, F function) : Node(op, output), function_(std::move(function)) {}
+  void backward(Backward& pass) override { function_(pass); }
+
+ private:
+  F function_;
+};
+
+SG_DETAIL_OUTLINE inline AnyTensor record_node(const Array& result, List<Borrowed<AnyTensor>> inputs,
+                                               List<Borrowed<Array>> saved, FunctionRef<Node*(const Form&)> make) {
+  if (std::none_of(inputs.begin(), inputs.end(), [](auto input) { return tracks(*input.pointer); })) {
+    return AnyTensor(result);
+  }
+  Ref<Node> node = Ref<Node>::adopt(make(result));
+  node->edges.reserve(inputs.size());
+  for (const auto [input] : inputs) node->edges.push_back(tracks(*input) ? variable_of(*input).node : Ref<Node>{});
+  node->reserve_saved(saved.size());
+  for (const auto [array] : saved) node->save(*array);
+  return AnyTensor(result, std::move(node));
+}
+
+/// Wraps `result`, and if any input is tracked records `backward(Backward&)`. Undefined inputs hold their places.
+/// `backward` must not capture tensors or arrays: list them in `saved`, which checks for writes and frees them early.
+template <class F>
+AnyTensor record(const char* op, const Array& result, List<Borrowed<AnyTensor>> inputs, List<Borrowed<Array>> saved,
+                 F backward) {
+  return record_node(result, inputs, saved,
+                     [&](const Form& form) -> Node* { return new FunctionNode<F>(op, form, std::move(backward)); });
+}
+
+/// `record` for an operation that only rearranges or converts elements: see `Node::takes_addends`.
+template <class F>
+AnyTensor record_rearrangement(const char* op, const Array& result, const AnyTensor& input, F backward) {
+  AnyTensor out = record(op, result, {input}, {}, std::move(backward));
+  if (const Ref<Node>& node = variable_of(out).node) node->takes_addends = true;
+  return out;
+}
+
+}  // namespace samegrad::detail

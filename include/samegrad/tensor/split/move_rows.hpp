@@ -1,0 +1,139 @@
+// Moves an array between ways of lying: gathering it, splitting it, or splitting it differently.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "samegrad/tensor/arrays.hpp"
+#include "samegrad/tensor/split/replicate.hpp"
+
+namespace samegrad::detail {
+
+inline Message message(const Array& dense_array, int peer) {
+  return {dense_array.storage, dense_array.data(), dense_array.bytes(), peer};
+}
+
+/// Copies rows out of one array, from wherever they lie, into arrays of this process. Every rank makes one, and names
+/// the same ranges in the same order.
+class RowMover {
+ public:
+  RowMover(const char* op, const Array& source, int axis, Group& group, Purpose purpose)
+      : op_(op), source_(source), axis_(axis), group_(group), purpose_(purpose), order_(source.order()) {
+    Index* const position = std::find(order_.begin(), order_.end(), axis);
+    std::rotate(order_.begin(), position, position + 1);
+  }
+
+  /// The layout in which rows travel: any range of them is one run of memory.
+  const Shape& order() const { return order_; }
+
+  /// Returns the rows [begin, end) on `device` if this process is `rank`. They arrive by the end of `finish`.
+  SG_DETAIL_OUTLINE Array fetch(Index begin, Index end, int rank, int device) {
+    const bool mine = rank == group_.rank;
+    Array out;
+    if (mine) out = new_array(source_.kind, device, with_extent(source_.shape, axis_, end - begin), order_);
+    if (source_.numel() == 0) return out;
+    if (source_.is_whole()) {
+      if (mine) copy(out, narrowed(source_, axis_, begin, end - begin));
+      return out;
+    }
+    const Partition& from = *source_.partition;
+    for (int s = 0; s < from.group->size(); ++s) {
+      const Index first = std::max(begin, from.begin(s));
+      const Index count = std::min(end, from.end(s)) - first;
+      const int owner = from.group->slot(s).rank;
+      if (count <= 0 || (!mine && owner != group_.rank)) continue;
+      const auto held = [&] { return narrowed(source_.piece(s), axis_, first - from.begin(s), count); };
+      if (!mine) {
+        sends_.push_back(message(dense(held(), order_), rank));
+      } else if (const Array part = narrowed(out, axis_, first - begin, count); owner == rank) {
+        copy(part, held());
+      } else {
+        receives_.push_back(message(part, owner));
+        group_.count(purpose_, static_cast<Index>(part.bytes()), op_);
+      }
+    }
+    return out;
+  }
+
+  SG_DETAIL_OUTLINE void finish() {
+    if (source_.is_whole() || !group_.communicator) return;
+    Fingerprint details;
+    details.add(source_.shape).add(order_).add(static_cast<std::uint64_t>(source_.kind->dtype));
+    group_.communicator->meet(text("move rows of ", source_.shape, " for ", op_), details);
+    group_.communicator->exchange(sends_, receives_)->wait();
+  }
+
+ private:
+  void copy(const Array& to, const Array& from) {
+    if (to.device == from.device) return copy_into(to, from);
+    transfer(to, dense(from, order_));
+    group_.count(purpose_, static_cast<Index>(to.bytes()), op_);
+  }
+
+  const char* op_;
+  const Array& source_;
+  int axis_;
+  Group& group_;
+  Purpose purpose_;
+  Shape order_;
+  std::vector<Message> sends_;
+  std::vector<Message> receives_;
+};
+
+/// A whole array with the value of `a`, on every rank.
+SG_DETAIL_OUTLINE inline Array gathered(const char* op, const Array& a, Purpose purpose = &Traffic::gathered) {
+  if (!a.is_split()) return a;
+  RowMover mover(op, a, a.axis, a.group(), purpose);
+  Array out;
+  for (int rank = 0; rank < a.group().ranks; ++rank) {
+    Array rows = mover.fetch(0, a.shape[a.axis], rank, a.device);
+    if (rank == a.group().rank) out = std::move(rows);
+  }
+  mover.finish();
+  return dense(out, a.order());
+}
+
+/// `a` as a whole array, for code that only some ranks may be running.
+inline Array readable(const char* op, const Array& a) {
+  if (a.is_split() && a.group().ranks > 1) {
+    fail(op, "this tensor of shape ", a.shape, " is split across processes; call gather on it, on every rank, first");
+  }
+  return gathered(op, a);
+}
+
+/// The value of `a`, split along `axis` by `target`. Rows that must move are always copied, even within a device, so
+/// that their layout does not depend on where the slots are.
+SG_DETAIL_OUTLINE inline Array distributed(const char* op, const Array& a, int axis, const Ref<Partition>& target,
+                                           Purpose purpose = nullptr) {
+  Group& group = *target->group;
+  if (a.is_split()) {
+    if (a.axis == axis && a.partition->matches(*target)) return a;
+    if (a.axis != axis || a.group().ranks != group.ranks || a.group().rank != group.rank) {
+      return distributed(op, gathered(op, a), axis, target);
+    }
+  }
+  Form form{a.kind, a.device, axis, a.shape, a.strides, target};
+  if (a.is_whole() && a.strides[axis] == 0) {
+    return from_pieces(
+        form, [&](int s) { return narrowed(replica(op, a, group.slot(s).device, group), axis, 0, target->rows(s)); });
+  }
+  if (purpose == nullptr) purpose = a.is_whole() ? &Traffic::scattered : &Traffic::gathered;
+  RowMover mover(op, a, axis, group, purpose);
+  std::vector<Array> fetched;
+  fetched.reserve(group.slots.size());
+  for (int s = 0; s < group.size(); ++s) {
+    fetched.push_back(mover.fetch(target->begin(s), target->end(s), group.slot(s).rank, group.slot(s).device));
+  }
+  mover.finish();
+  const Shape order = a.order();
+  form.strides = dense_strides(a.shape, order);
+  return from_pieces(form, [&](int s) { return dense(fetched[static_cast<std::size_t>(s)], order); });
+}
+
+/// The value of `a`, whole or split as `form` is.
+inline Array lying_as(const char* op, Array a, const Form& form) {
+  if (a.is_whole() && form.is_whole()) return a;
+  return form.is_whole() ? gathered(op, a) : distributed(op, a, form.axis, form.partition);
+}
+
+}  // namespace samegrad::detail

@@ -1,0 +1,188 @@
+// Views of tensors: their checks and their gradients. `Tensor` documents them.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include "samegrad/tensor/array_views.hpp"
+#include "samegrad/tensor/record.hpp"
+
+namespace samegrad::detail::views {
+
+/// Where `view` is a copy of `source` and the user may take it for a view, refuses writes to it.
+inline void seal_copies(const Array& view, const Array& source) {
+  for (std::size_t i = 0; i < view.parts().size(); ++i) {
+    const Ref<Storage>& storage = view.parts()[i].storage;
+    if (view.is_whole() != source.is_whole() || storage != source.parts()[i].storage) storage->read_only = true;
+  }
+}
+
+/// `shape` has the right number of elements.
+SG_DETAIL_OUTLINE inline AnyTensor with_shape(const char* op, const AnyTensor& x, const Shape& shape) {
+  const Array& a = array_of(x);
+  const Array out = reshaped(op, a, shape);
+  // In PyTorch the result of a convolution is row-major, so a ported program may count on this being a view.
+  if (a.is_split() || a.storage->reordered) seal_copies(out, a);
+  return record_rearrangement(op, out, x,
+                              [op](Backward& pass) { pass.send(0, reshaped(op, pass.grad(), pass.form(0).shape)); });
+}
+
+SG_DETAIL_OUTLINE inline Shape infer_shape(const char* op, const Shape& from, const Shape& wanted) {
+  Shape shape = wanted;
+  Index* const unknown = std::find(shape.begin(), shape.end(), -1);
+  if (unknown != shape.end()) *unknown = 1;
+  if (std::any_of(shape.begin(), shape.end(), [](Index extent) { return extent < 0; })) {
+    fail(op, "one extent may be -1, and no other negative: ", wanted);
+  }
+  check_shape(op, shape);
+  if (unknown != shape.end()) {
+    if (shape.numel() == 0) fail(op, "the -1 in ", wanted, " could be any extent, for a tensor of shape ", from);
+    *unknown = from.numel() / shape.numel();
+  }
+  if (shape.numel() != from.numel()) fail(op, "the ", from.numel(), " elements of ", from, " do not fill ", wanted);
+  return shape;
+}
+
+inline AnyTensor reshape(const AnyTensor& x, const Shape& shape) {
+  return with_shape("reshape", x, infer_shape("reshape", array_of(x).shape, shape));
+}
+
+SG_DETAIL_OUTLINE inline AnyTensor view(const AnyTensor& x, const Shape& wanted) {
+  const Array& a = array_of(x);
+  const Shape shape = infer_shape("view", a.shape, wanted);
+  if (a.is_whole() && !a.storage->reordered && !reshaped_strides(a.shape, a.strides, shape)) {
+    fail("view", "the shape ", a.shape, " with strides ", a.strides, " cannot be seen as ", shape, "; use reshape");
+  }
+  return with_shape("view", x, shape);
+}
+
+/// `wrap_dim`, where a 0-d tensor counts as having one dimension.
+inline int wrap_any_dim(const char* op, Index dim, const Shape& shape) {
+  return wrap_dim(op, dim, std::max(shape.rank(), 1), shape);
+}
+
+SG_DETAIL_OUTLINE inline AnyTensor flatten(const AnyTensor& x, Index start_dim, Index end_dim) {
+  Shape shape = array_of(x).shape;
+  const int first = wrap_any_dim("flatten", start_dim, shape);
+  const int last = wrap_any_dim("flatten", end_dim, shape);
+  if (first > last) fail("flatten", "dimension ", start_dim, " comes after ", end_dim, " in the shape ", shape);
+  if (shape.empty()) return with_shape("flatten", x, {1});
+  shape[first] = product(shape, first, last + 1);
+  for (int d = last; d > first; --d) shape.erase(d);
+  return with_shape("flatten", x, shape);
+}
+
+SG_DETAIL_OUTLINE inline AnyTensor squeeze(const AnyTensor& x, const Index* dim) {
+  Shape shape = array_of(x).shape;
+  const int only = dim != nullptr ? wrap_any_dim("squeeze", *dim, shape) : -1;
+  for (int d = shape.rank() - 1; d >= 0; --d) {
+    if (shape[d] == 1 && (dim == nullptr || d == only)) shape.erase(d);
+  }
+  return with_shape("squeeze", x, shape);
+}
+
+SG_DETAIL_OUTLINE inline AnyTensor unsqueeze(const AnyTensor& x, Index dim) {
+  Shape shape = array_of(x).shape;
+  shape.insert(wrap_dim("unsqueeze", dim, shape.rank() + 1, shape), 1);
+  return with_shape("unsqueeze", x, shape);
+}
+
+SG_DETAIL_OUTLINE inline AnyTensor permute(const AnyTensor& x, const Shape& wanted) {
+  const Array& a = array_of(x);
+  Shape dims = wanted;
+  for (Index& dim : dims) dim = wrap_dim("permute", dim, a.shape);
+  Shape inverse = row_major(a.rank());
+  if (!std::is_permutation(dims.begin(), dims.end(), inverse.begin(), inverse.end())) {
+    fail("permute", wanted, " does not name each dimension of ", a.shape, " once");
+  }
+  for (int d = 0; d < dims.rank(); ++d) inverse[dims[d]] = d;
+  return record_rearrangement("permute", permuted(a, dims), x,
+                              [inverse](Backward& pass) { pass.send(0, permuted(pass.grad(), inverse)); });
+}
+
+SG_DETAIL_OUTLINE inline AnyTensor transpose(const AnyTensor& x, Index dim0, Index dim1) {
+  const Shape& shape = array_of(x).shape;
+  Shape dims = row_major(shape.rank());
+  std::swap(dims[wrap_any_dim("transpose", dim0, shape)], dims[wrap_any_dim("transpose", dim1, shape)]);
+  return permute(x, dims);
+}
+
+/// The arguments are in range.
+SG_DETAIL_OUTLINE inline AnyTensor window(const char* op, const AnyTensor& x, int dim, Index start, Index length,
+                                          Index step) {
+  return record(op, sliced(array_of(x), dim, start, length, step), {x}, {}, [=](Backward& pass) {
+    const Array part = sliced(pass.total(0), dim, start, length, step);
+    add_into(part, part, pass.grad());
+  });
+}
+
+SG_DETAIL_OUTLINE inline AnyTensor narrow(const AnyTensor& x, Index dim, Index start, Index length) {
+  const Shape& shape = array_of(x).shape;
+  const int d = wrap_dim("narrow", dim, shape);
+  const Index first = start < 0 ? start + shape[d] : start;
+  if (first < 0 || length < 0 || length > shape[d] - first) {
+    fail("narrow", length, " elements from index ", start, " are out of range for dimension ", dim, " of ", shape);
+  }
+  return window("narrow", x, d, first, length, 1);
+}
+
+SG_DETAIL_OUTLINE inline AnyTensor slice(const AnyTensor& x, Index dim, Index start, Index end, Index step) {
+  const Shape& shape = array_of(x).shape;
+  const int d = wrap_dim("slice", dim, shape);
+  if (step < 1) fail("slice", "the step must be positive, got ", step);
+  const auto place = [&](Index i) { return std::clamp<Index>(i < 0 ? i + shape[d] : i, 0, shape[d]); };
+  const Index span = place(end) - place(start);
+  return window("slice", x, d, place(start), span > 0 ? (span - 1) / step + 1 : 0, step);
+}
+
+SG_DETAIL_OUTLINE inline AnyTensor select(const AnyTensor& x, Index dim, Index index) {
+  Shape shape = array_of(x).shape;
+  const int d = wrap_dim("select", dim, shape);
+  if (index < -shape[d] || index >= shape[d]) {
+    fail("select", "index ", index, " is out of range for dimension ", dim, " of ", shape);
+  }
+  const AnyTensor one = window("select", x, d, index < 0 ? index + shape[d] : index, 1, 1);
+  shape.erase(d);
+  return with_shape("select", one, shape);
+}
+
+SG_DETAIL_OUTLINE inline AnyTensor expand(const AnyTensor& x, const Shape& wanted) {
+  const Array& a = array_of(x);
+  Shape shape = wanted;
+  const int extra = shape.rank() - a.rank();
+  for (int d = 0; d < a.rank(); ++d) {
+    if (extra >= 0 && shape[extra + d] == -1) shape[extra + d] = a.shape[d];
+    if (extra < 0 || (a.shape[d] != 1 && a.shape[d] != shape[extra + d])) {
+      fail("expand", "the shape ", a.shape, " does not broadcast to ", wanted);
+    }
+  }
+  check_shape("expand", shape);
+  const Array out = expanded("expand", a, shape);
+  seal_copies(out, a);
+  return record("expand", out, {x}, {}, [](Backward& pass) { pass.send(0, pass.grad()); });
+}
+
+/// The lengths of the pieces of `size` along `dim`; the last may be shorter.
+SG_DETAIL_OUTLINE inline std::vector<Index> even_lengths(const char* op, const Shape& shape, Index size, Index dim) {
+  const Index extent = shape[wrap_dim(op, dim, shape)];
+  if (size < (extent > 0 ? 1 : 0)) fail(op, "the size of a piece must be positive, got ", size);
+  std::vector<Index> lengths{std::min(size, extent)};
+  for (Index done = lengths[0]; done < extent; done += lengths.back()) lengths.push_back(std::min(size, extent - done));
+  return lengths;
+}
+
+SG_DETAIL_OUTLINE inline void split(const AnyTensor& x, List<Index> lengths, Index dim,
+                                    FunctionRef<void(AnyTensor)> emit) {
+  const Shape& shape = array_of(x).shape;
+  const int d = wrap_dim("split", dim, shape);
+  Index start = 0;
+  for (const Index length : lengths) {
+    if (length < 0 || length > shape[d] - start) {
+      fail("split", "a piece of ", length, " from index ", start, " does not fit dimension ", dim, " of ", shape);
+    }
+    emit(window("split", x, d, std::exchange(start, start + length), length, 1));
+  }
+  if (start != shape[d]) fail("split", "the sizes add up to ", start, ", not to dimension ", dim, " of ", shape);
+}
+
+}  // namespace samegrad::detail::views
