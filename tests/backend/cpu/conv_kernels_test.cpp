@@ -164,6 +164,18 @@ TEST_CASE("Winograd's kernels keep NaN and infinity where the definition puts th
   problem.check();
 }
 
+TEST_CASE("narrow groups are merged, and NaN stays in its own group") {
+  for (const ConvShape& shape : std::vector<ConvShape>{
+           {3, 32, 32, 8, same3(8), same3(8)}, {2, 6, 18, 6, {7, 3, 2, 1}, {5, 2}}, {2, 16, 8, 4, {3}, {4}}}) {
+    REQUIRE(sg::detail::cpu::blocked::MergedGroups(shape).merges());
+    Problem<float> problem{shape};
+    problem.check(1e-5);
+    problem.input[50] = float(nan);
+    problem.grad_output[std::size_t((shape.width.output() + 1) * shape.out_channels)] = float(inf);
+    problem.check(1e-5);
+  }
+}
+
 TEST_CASE("the direct algorithm can be chosen, and is exact on small integers") {
   Problem<float> problem{{3, 16, 16, 1, same3(8), same3(8)}};
   for (auto* values : {&problem.input, &problem.weight, &problem.bias, &problem.grad_output}) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <concepts>
 
 #include "samegrad/backend/cpu/allocator.hpp"
@@ -9,6 +10,7 @@
 #include "samegrad/backend/cpu/blocked/conv_direct.hpp"
 #include "samegrad/backend/cpu/blocked/conv_direct_weight.hpp"
 #include "samegrad/backend/cpu/blocked/conv_winograd.hpp"
+#include "samegrad/backend/cpu/blocked/merged_groups.hpp"
 #include "samegrad/backend/cpu/blocked/product.hpp"
 #include "samegrad/backend/cpu/blocked/widen.hpp"
 #include "samegrad/core/backend.hpp"
@@ -27,13 +29,43 @@ inline bool is_pointwise(const ConvShape& shape) {
   return shape.groups == 1 && plain(shape.height) && plain(shape.width);
 }
 
+/// sums[j] = the sum of column j of a dense matrix.
+template <class T>
+void sum_columns(const T* matrix, Index rows, Index cols, T* sums) {
+  const T one = 1;
+  multiply_matrices<T>({1, cols, rows, {&one}, {matrix, cols, 1}, sums});
+}
+
+template <class T>
+void convolve_groups(const Gather<T>& gather) {
+  if constexpr (std::same_as<T, float>) {
+    if (winograd_pays(gather.shape) && WinogradConvolution<T>(gather).run()) return;
+  }
+  DirectConvolution<T>(gather).run();
+}
+
+/// False if a result is not finite: a zero between two groups may have carried NaN from one to the other.
+template <class T>
+bool convolve_merged(Gather<T> gather, const MergedGroups& merged) {
+  const Scratch<T> weight(weight_count(merged.shape));
+  merged.expand(gather.weight, weight.data());
+  gather.shape = merged.shape;
+  gather.weight = weight.data();
+  convolve_groups(gather);
+  const Index channels = gather.dest_channels();
+  const Scratch<T> sums(channels);
+  sum_columns(gather.dest, gather.dest_pixels(), channels, sums.data());
+  return std::all_of(sums.data(), sums.data() + channels, [](T sum) { return std::isfinite(sum); });
+}
+
 template <class T>
 SG_DETAIL_OUTLINE void convolve(const Gather<T>& gather) {
   const ConvShape& shape = gather.shape;
   if (shape.batch == 0) return;
+  if (is_depthwise(shape)) return convolve_depthwise(gather);
   if (is_pointwise(shape)) {
     const Matrix<T> weight = gather.tap_matrix(0, 0, {0, gather.dest_channels()});
-    return multiply_matrices<T>({.m = output_pixels(shape),
+    return multiply_matrices<T>({.m = gather.dest_pixels(),
                                  .n = weight.cols,
                                  .k = weight.rows,
                                  .a = {gather.source, weight.rows, 1},
@@ -42,35 +74,43 @@ SG_DETAIL_OUTLINE void convolve(const Gather<T>& gather) {
                                  .c_row_stride = weight.cols,
                                  .bias = gather.bias});
   }
-  if constexpr (std::same_as<T, float>) {
-    if (winograd_pays(shape) && WinogradConvolution<T>(gather).run()) return;
-  }
-  const GatherPlan plan(shape, gather.backward);
-  if (is_depthwise(shape)) return convolve_depthwise(gather, plan);
-  DirectConvolution<T>(gather, plan).run();
+  if (const MergedGroups merged(shape); merged.merges() && convolve_merged(gather, merged)) return;
+  convolve_groups(gather);
 }
 
 template <class T>
-SG_DETAIL_OUTLINE void weight_gradient(const ConvBackwardWeightArgs<T>& args) {
+void weight_gradient_of_groups(const ConvBackwardWeightArgs<T>& args) {
   const ConvShape& shape = args.shape;
   const Index inputs = shape.in_channels;
   const Index outputs = shape.out_channels;
-  const Index pixels = output_pixels(shape);
-  if (args.grad_bias != nullptr) {
-    const T one = 1;
-    multiply_matrices<T>({1, outputs, pixels, {&one}, {args.grad_output, outputs, 1}, args.grad_bias});
-  }
-  if (shape.batch == 0) return std::fill(args.grad_weight, args.grad_weight + weight_count(shape), T{0});
-  if (is_depthwise(shape)) return depthwise_weight_gradient(args);
   if (inputs / shape.groups < max_lanes) return NarrowWeightGradient<T>(args).run();
   if (is_pointwise(shape)) {
-    return multiply_matrices<T>(
-        {outputs, inputs, pixels, {args.grad_output, 1, outputs}, {args.input, inputs, 1}, args.grad_weight, inputs});
+    return multiply_matrices<T>({outputs,
+                                 inputs,
+                                 output_pixels(shape),
+                                 {args.grad_output, 1, outputs},
+                                 {args.input, inputs, 1},
+                                 args.grad_weight,
+                                 inputs});
   }
   if constexpr (std::same_as<T, float>) {
     if (winograd_pays(shape) && WinogradWeightGradient<T>(args).run()) return;
   }
   DirectWeightGradient<T>(args).run();
+}
+
+template <class T>
+SG_DETAIL_OUTLINE void weight_gradient(const ConvBackwardWeightArgs<T>& args) {
+  const ConvShape& shape = args.shape;
+  if (args.grad_bias != nullptr)
+    sum_columns(args.grad_output, output_pixels(shape), shape.out_channels, args.grad_bias);
+  if (shape.batch == 0) return std::fill(args.grad_weight, args.grad_weight + weight_count(shape), T{0});
+  if (is_depthwise(shape)) return depthwise_weight_gradient(args);
+  const MergedGroups merged(shape);
+  if (!merged.merges()) return weight_gradient_of_groups(args);
+  const Scratch<T> wide(weight_count(merged.shape));
+  weight_gradient_of_groups<T>({merged.shape, args.input, args.grad_output, wide.data()});
+  merged.extract(wide.data(), args.grad_weight);
 }
 
 template <Half16 H>

@@ -151,7 +151,8 @@ void transpose_filters(const T* from, Index rows, Index cols, T* to) {
 }
 
 template <class T>
-void convolve_depthwise(const Gather<T>& gather, const GatherPlan& plan) {
+void convolve_depthwise(const Gather<T>& gather) {
+  const GatherPlan plan(gather.shape, gather.backward);
   const InstructionSet set = get_instruction_set();
   const Index channels = gather.shape.groups;
   const Scratch<T> weights(weight_count(gather.shape));

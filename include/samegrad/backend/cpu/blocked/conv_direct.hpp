@@ -29,9 +29,9 @@ inline void append_run(std::vector<Run>& runs, Run run, Index a_step, Index long
 template <class T>
 class DirectConvolution {
  public:
-  DirectConvolution(const Gather<T>& gather, const GatherPlan& plan)
+  explicit DirectConvolution(const Gather<T>& gather)
       : gather_(gather),
-        plan_(plan),
+        plan_(gather.shape, gather.backward),
         depth_(gather.depth()),
         group_cols_(gather.dest_channels() / gather.shape.groups) {}
 
@@ -96,7 +96,7 @@ class DirectConvolution {
 
   const Multiplier<T>& multiplier_ = Multiplier<T>::current();
   const Gather<T>& gather_;
-  const GatherPlan& plan_;
+  GatherPlan plan_;
   Index depth_;
   Index group_cols_;
 };

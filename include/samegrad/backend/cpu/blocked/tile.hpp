@@ -93,7 +93,10 @@ struct TileKernel {
     for (int i = 0; i < Rows; ++i) {
       a[i] = rows[i].a;
 #pragma GCC unroll 4
-      for (int j = 0; j < Vectors; ++j) sums[i][j] = V{};
+      for (int j = 0; j < Vectors; ++j) {
+        sums[i][j] = V{};
+        if (j * Bytes % 64 == 0) __builtin_prefetch(rows[i].c + j * lanes, 1);  // arrives while the sums are made
+      }
     }
 
     const Index a_step = panel->a_step;
