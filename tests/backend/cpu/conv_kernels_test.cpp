@@ -145,12 +145,13 @@ TEST_CASE("convolution kernels match plain loops across their blocks") {
 TEST_CASE("Winograd's kernels match plain loops at every edge") {
   for (const ConvShape& shape : std::vector<ConvShape>{
            {3, 16, 16, 1, same3(8), same3(8)},
+           {29, 67, 35, 1, same3(2), same3(2)},          // the algorithm for 2x2 maps
            {2, 19, 35, 1, same3(11), same3(14)},         // partial vectors and patches, in two steps
            {3, 34, 42, 2, {9, 3, 1, 0}, {11, 3, 1, 3}},  // groups; no padding, and more than the filter
            {19, 131, 17, 1, same3(4), same3(4)},         // several blocks of input channels
            {9, 18, 133, 1, same3(4), {6, 3, 1, 2}},      // and of output channels
            {2, 16, 16, 1, same3(4), same3(1030)}}) {     // parts
-    REQUIRE(sg::detail::cpu::blocked::winograd_pays(shape));
+    REQUIRE(sg::detail::cpu::blocked::winograd::choose<float>(shape));
     Problem<float>{shape}.check(1e-5);
   }
   Problem<sg::bf16>{{3, 16, 16, 1, same3(8), same3(8)}}.check();
@@ -158,7 +159,7 @@ TEST_CASE("Winograd's kernels match plain loops at every edge") {
 
 TEST_CASE("Winograd's kernels keep NaN and infinity where the definition puts them") {
   Problem<float> problem{{3, 16, 17, 1, same3(8), same3(8)}};
-  REQUIRE(sg::detail::cpu::blocked::winograd_pays(problem.s));
+  REQUIRE(sg::detail::cpu::blocked::winograd::choose<float>(problem.s));
   problem.input[700] = float(inf);
   problem.grad_output[2000] = float(nan);
   problem.check();

@@ -39,7 +39,8 @@ void sum_columns(const T* matrix, Index rows, Index cols, T* sums) {
 template <class T>
 void convolve_groups(const Gather<T>& gather) {
   if constexpr (std::same_as<T, float>) {
-    if (winograd_pays(gather.shape) && WinogradConvolution<T>(gather).run()) return;
+    const auto transforms = winograd::choose<T>(gather.shape);
+    if (transforms && winograd::Convolution<T>(gather, *transforms).run()) return;
   }
   DirectConvolution<T>(gather).run();
 }
@@ -94,7 +95,8 @@ void weight_gradient_of_groups(const ConvBackwardWeightArgs<T>& args) {
                                  inputs});
   }
   if constexpr (std::same_as<T, float>) {
-    if (winograd_pays(shape) && WinogradWeightGradient<T>(args).run()) return;
+    const auto transforms = winograd::choose<T>(shape);
+    if (transforms && winograd::WeightGradient<T>(args, *transforms).run()) return;
   }
   DirectWeightGradient<T>(args).run();
 }
