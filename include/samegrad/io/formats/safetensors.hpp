@@ -1,0 +1,168 @@
+// The safetensors format: an 8-byte length, a JSON header of that length, and the tensors' bytes with no gaps.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "samegrad/io/encoding.hpp"
+#include "samegrad/io/formats/json.hpp"
+#include "samegrad/io/output_file.hpp"
+
+namespace samegrad::detail {
+
+inline constexpr const char* metadata_key = "__metadata__";
+
+/// An open file whose header has passed every check. No tensor has been read yet.
+class SafetensorsFile {
+ public:
+  struct Entry : StoredArray {
+    std::string name;
+  };
+
+  SafetensorsFile(const char* op, const std::filesystem::path& path) : file_(op, path) {
+    const std::string header = read_header();
+    if (const std::string problem = JsonCheck::problem_in(header); !problem.empty()) {
+      file_.fail("cannot read its JSON header: ", problem);
+    }
+    data_begin_ = 8 + static_cast<Index>(header.size());
+    const Json tree = Json::parse(header);
+    for (auto item = tree.begin(); item != tree.end(); ++item) {
+      if (item.key() == metadata_key) {
+        parse_metadata(*item);
+      } else {
+        entries_.push_back(parse_entry(item.key(), *item));
+      }
+    }
+    check_coverage();
+  }
+
+  const InputFile& file() const { return file_; }
+  const std::map<std::string, std::string>& metadata() const { return metadata_; }
+  /// In the order of their bytes.
+  const std::vector<Entry>& entries() const { return entries_; }
+  HostArray read(const Entry& entry) const { return read_array(file_, entry, entry.encoding->dtype); }
+
+ private:
+  std::string read_header() const {
+    const std::string start = file_.read_up_to(0, 8 + 4096);
+    const std::size_t first = start.find_first_not_of(" \t\r\n", 8);
+    const std::uint64_t length = start.size() < 8 ? 0 : little_endian(start.data(), 8);
+    if (first == std::string::npos || start[first] != '{') {
+      file_.refuse("a safetensors file", "it does not start with a length and a JSON header");
+    }
+    if (length > max_json_bytes) file_.fail("its header claims ", length, " bytes, and the limit is ", max_json_bytes);
+    if (std::cmp_greater(length, file_.size() - 8)) {
+      file_.fail("it is truncated: its header claims ", length, " bytes, and the whole file has ", file_.size());
+    }
+    return file_.read_up_to(8, static_cast<Index>(length));
+  }
+
+  void parse_metadata(const Json& metadata) {
+    if (!metadata.is_object() && !metadata.is_null()) file_.fail(metadata_key, " must be an object");
+    for (auto item = metadata.begin(); item != metadata.end(); ++item) {
+      if (!item->is_string()) file_.fail("the metadata ", in_quotes(item.key()), " must be a string");
+      metadata_[item.key()] = item->get<std::string>();
+    }
+  }
+
+  Entry parse_entry(const std::string& name, const Json& fields) const {
+    Entry entry;
+    entry.name = name;
+    entry.label = "the tensor " + in_quotes(name);
+    const Json& dtype = member(fields, "dtype");
+    if (!dtype.is_string()) file_.fail(entry.label, " has no dtype");
+    entry.encoding = find_encoding(&Encoding::name, dtype.get<std::string>());
+    if (entry.encoding == nullptr) {
+      file_.fail(entry.label, " has the unsupported dtype ", in_quotes(dtype.get<std::string>()));
+    }
+    for (const std::uint64_t extent : whole_numbers(entry, fields, "shape")) entry.add_extent(file_, extent);
+
+    const std::vector<std::uint64_t> range = whole_numbers(entry, fields, "data_offsets");
+    if (range.size() != 2 || range[0] > range[1]) file_.fail(entry.label, " needs data_offsets [begin, end]");
+    if (std::cmp_not_equal(range[1] - range[0], entry.bytes())) {
+      file_.fail(entry.label, " is ", entry.encoding->name, " ", entry.shape, ", which takes ", entry.bytes(),
+                 " bytes, but its offsets span ", range[1] - range[0]);
+    }
+    if (std::cmp_greater(range[1], file_.size() - data_begin_)) {
+      file_.fail("it is truncated: ", entry.label, " ends at byte ", range[1], " of the data, and there are only ",
+                 file_.size() - data_begin_);
+    }
+    entry.offset = data_begin_ + static_cast<Index>(range[0]);
+    return entry;
+  }
+
+  std::vector<std::uint64_t> whole_numbers(const Entry& entry, const Json& fields, const char* field) const {
+    const Json& list = member(fields, field);
+    if (!list.is_array() ||
+        !std::all_of(list.begin(), list.end(), [](const Json& n) { return n.is_number_unsigned(); })) {
+      file_.fail("the ", field, " of ", entry.label, " must be a list of whole numbers, none negative");
+    }
+    return list.get<std::vector<std::uint64_t>>();
+  }
+
+  void check_coverage() {
+    std::stable_sort(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) {
+      return a.offset != b.offset ? a.offset < b.offset : a.bytes() < b.bytes();
+    });
+    Index end = data_begin_;
+    for (const Entry& entry : entries_) {
+      if (entry.offset < end) file_.fail(entry.label, " overlaps the tensor before it");
+      if (entry.offset > end) file_.fail("there is a gap of ", entry.offset - end, " bytes before ", entry.label);
+      end += entry.bytes();
+    }
+    if (end != file_.size()) file_.fail("it has ", file_.size() - end, " bytes after its last tensor");
+  }
+
+  InputFile file_;
+  Index data_begin_ = 0;
+  std::map<std::string, std::string> metadata_;
+  std::vector<Entry> entries_;
+};
+
+struct NamedHostArray {
+  std::string name;
+  HostArray array;
+};
+
+inline void write_safetensors(const char* op, const std::filesystem::path& path, std::vector<NamedHostArray> tensors,
+                              const std::map<std::string, std::string>& metadata) {
+  // The widest elements go first, after a padded header, so that every tensor is aligned for readers that map the file.
+  std::stable_sort(tensors.begin(), tensors.end(),
+                   [](const NamedHostArray& a, const NamedHostArray& b) { return a.array.item() > b.array.item(); });
+
+  OutputFile file(op, path);
+  Json tree = Json::object();
+  if (!metadata.empty()) tree[metadata_key] = metadata;
+  Index end = 0;
+  for (const auto& [name, array] : tensors) {
+    if (name == metadata_key) file.fail("a tensor cannot be named ", metadata_key);
+    Json& fields = tree[name];
+    fields["dtype"] = std::string(encoding_of(array.dtype).name);
+    fields["shape"] = std::vector<Index>(array.shape.begin(), array.shape.end());
+    fields["data_offsets"] = std::vector<Index>{end, end + array.bytes()};
+    end += array.bytes();
+  }
+  std::string header;
+  try {
+    header = tree.dump();
+  } catch (const Json::type_error& error) {
+    file.fail("names and metadata must be UTF-8: ", error.what());
+  }
+  header.append(-header.size() % 8, ' ');
+  if (const std::string problem = JsonCheck::problem_in(header); !problem.empty()) {
+    file.fail("its header would be too large to read back: ", problem);
+  }
+
+  const std::uint64_t length = header.size();
+  file.write(&length, sizeof length);
+  file.write(header);
+  for (const NamedHostArray& tensor : tensors) file.write(tensor.array.data, tensor.array.bytes());
+  file.commit();
+}
+
+}  // namespace samegrad::detail

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# tools/fuzz.sh [SECONDS [TARGET...]]: runs each fuzzer in tests/fuzz for that long (300 s), under AddressSanitizer,
+# UBSan and memory caps. An input that breaks a reader is saved in the build folder, and the script fails.
+set -euo pipefail
+source "$(dirname "$0")/setup.sh"
+need "${library_packages[@]}" clang libclang-rt-dev
+
+seconds=${1:-300}
+targets=("${@:2}")
+((${#targets[@]} > 0)) || mapfile -t targets < <(basename -s .cpp "$root"/tests/fuzz/*.cpp)
+out=${BUILD_DIR:-$root/build-fuzz}
+# Every input goes through a file, which is many times quicker in memory.
+[[ ! -d /dev/shm ]] || export TMPDIR=/dev/shm
+
+for target in "${targets[@]}"; do
+  mkdir -p "$out/$target-corpus"
+  clang++ -std=c++20 -O1 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
+    -I"$root/include" -I"$root/tests" -isystem /usr/include/eigen3 -DSG_TEST_FIXTURES="\"$root/tests/fixtures\"" \
+    "$root/tests/fuzz/$target.cpp" -lz -o "$out/$target"
+  if ! "$out/$target" "$out/$target-corpus" "$root/tests/fixtures/files" -max_total_time="$seconds" -max_len=16384 \
+    -rss_limit_mb=1024 -malloc_limit_mb=128 -timeout=60 -artifact_prefix="$out/$target-" 2>"$out/$target.log"; then
+    tail -n 60 "$out/$target.log" >&2
+    exit 1
+  fi
+  echo "$target: $(tail -n 1 "$out/$target.log")"
+done
