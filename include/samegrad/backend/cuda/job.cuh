@@ -1,0 +1,81 @@
+// A process's place in a job of several, as its launcher tells it through the environment.
+#pragma once
+
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+
+#include "samegrad/core/error.hpp"
+
+namespace samegrad::detail::cuda {
+
+struct Job {
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;  ///< among the processes of this machine
+  std::string root;    ///< the host and port at which rank 0 meets the others
+};
+
+inline int number_in(const char* variable, int low, int high) {
+  const char* found = std::getenv(variable);
+  const std::string_view digits = found != nullptr ? found : "";
+  int value = 0;
+  const auto [end, problem] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  if (problem != std::errc{} || end != digits.data() + digits.size() || value < low || value > high) {
+    fail("Nccl", "the variable ", variable, " must be a number from ", low, " to ", high, ", and is ",
+         found != nullptr ? text("\"", digits, "\"") : "not set");
+  }
+  return value;
+}
+
+inline std::string root_of(const Job& job) {
+  if (const char* given = std::getenv("NCCL_COMM_ID")) return given;
+  const char* master = std::getenv("MASTER_ADDR");
+  if (master == nullptr && job.local_rank != job.rank) {
+    fail("Nccl", "this job spans several machines, so MASTER_ADDR must name that of rank 0");
+  }
+  const std::string host = master != nullptr ? master : "127.0.0.1";
+  // torchrun keeps MASTER_PORT itself for its own store.
+  const int port = 1 + (std::getenv("MASTER_PORT") != nullptr ? number_in("MASTER_PORT", 1, 65534) : 29500);
+  const bool bare_ipv6 = host.find(':') != std::string::npos && !host.starts_with('[');
+  return bare_ipv6 ? text("[", host, "]:", port) : text(host, ":", port);
+}
+
+/// With no launcher, a job of one process.
+inline Job job_from_environment() {
+  struct Launcher {
+    const char* size;
+    const char* rank;
+    const char* local_rank;
+  };
+  // The innermost comes first: torchrun or mpirun may itself have been started by Slurm.
+  constexpr std::array<Launcher, 4> launchers{{
+      {"WORLD_SIZE", "RANK", "LOCAL_RANK"},
+      {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"},
+      {"PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID"},
+      {"SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"},
+  }};
+  const Launcher* partial = nullptr;
+  for (const Launcher& launcher : launchers) {
+    if (std::getenv(launcher.size) == nullptr) continue;
+    // Job scripts often export WORLD_SIZE alone, and srun may set PMI_SIZE.
+    if (std::getenv(launcher.rank) == nullptr || std::getenv(launcher.local_rank) == nullptr) {
+      partial = &launcher;
+      continue;
+    }
+    Job job;
+    job.size = number_in(launcher.size, 1, 1 << 20);
+    job.rank = number_in(launcher.rank, 0, job.size - 1);
+    job.local_rank = number_in(launcher.local_rank, 0, job.size - 1);
+    if (job.size > 1) job.root = root_of(job);
+    return job;
+  }
+  if (partial != nullptr) {
+    fail("Nccl", partial->size, " is set, so ", partial->rank, " and ", partial->local_rank, " must be too");
+  }
+  return {};
+}
+
+}  // namespace samegrad::detail::cuda

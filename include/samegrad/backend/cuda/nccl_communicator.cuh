@@ -1,0 +1,159 @@
+// The collective interface on NCCL. Collectives have a stream of their own, so they overlap the rest of a backward
+// pass.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "samegrad/backend/cuda/memory.cuh"
+#include "samegrad/backend/cuda/nccl_session.cuh"
+#include "samegrad/core/communicator.hpp"
+
+namespace samegrad::detail::cuda {
+
+class NcclCommunicator final : public Communicator {
+ public:
+  NcclCommunicator(const Job& job, int device, NcclSession::Seconds timeout)
+      : rank_(job.rank),
+        size_(job.size),
+        device_(device),
+        compute_(stream_of(device)),
+        notes_(allocate_pinned<Note>(most_in_flight * static_cast<std::size_t>(size_))),
+        staged_notes_(device, size_),
+        session_(job, device, timeout) {
+    stream_.follow(compute_);
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  int device() const { return device_; }
+
+  /// The host goes on. The notes are compared as soon as they arrive, and before any later result can be read.
+  void agree(std::string_view step, std::uint64_t signature) override {
+    step_ = step;
+    share(signature, 0);
+  }
+
+  std::vector<Index> all_gather(Index value) override {
+    const std::span<const Note> notes = share(0, value);
+    session_.drain(0);
+    std::vector<Index> values;
+    for (const Note& note : notes) values.push_back(note.value);
+    return values;
+  }
+
+  Ref<Request> all_reduce(const Message& values, Dtype dtype) override {
+    return start({values.storage}, [&](ncclComm_t comm) {
+      return ncclAllReduce(values.data, values.data, values.bytes / size_of(dtype),
+                           dtype == Dtype::float64 ? ncclFloat64 : ncclFloat32, ncclSum, comm, stream_.get());
+    });
+  }
+
+  Ref<Request> exchange(std::span<const Message> sends, std::span<const Message> receives) override {
+    std::vector<Ref<Storage>> held;
+    for (const std::span<const Message> messages : {sends, receives}) {
+      for (const Message& message : messages) held.push_back(message.storage);
+    }
+    return start(std::move(held), [&](ncclComm_t comm) {
+      // A call that fails inside a group makes the group's end fail in the same way.
+      if (const ncclResult_t result = ncclGroupStart(); result != ncclSuccess) return result;
+      for (const Message& m : sends) ncclSend(m.data, m.bytes, ncclUint8, m.peer, comm, stream_.get());
+      for (const Message& m : receives) ncclRecv(m.data, m.bytes, ncclUint8, m.peer, comm, stream_.get());
+      return ncclGroupEnd();
+    });
+  }
+
+ private:
+  static constexpr std::size_t most_in_flight = 128;
+
+  /// What a rank tells the others between collectives.
+  struct Note {
+    std::uint64_t signature;
+    Index value;
+    char step[112];
+  };
+
+  class Transfer final : public Request {
+   public:
+    Transfer(NcclCommunicator& owner, std::vector<Ref<Storage>> held, std::shared_ptr<const Event> done)
+        : owner_(Ref<NcclCommunicator>::share(&owner)), held_(std::move(held)), done_(std::move(done)) {}
+
+    /// The pool reuses memory in the order of the compute stream, which must therefore wait even if nobody else did.
+    ~Transfer() override {
+      try {
+        if (done_) done_->precede(owner_->compute_.get());
+      } catch (const Error&) {  // the GPU is lost, and the next checked call says so
+      }
+    }
+
+    void poll() override { owner_->session_.report(owner_->device_); }
+    void wait() override {
+      poll();
+      if (done_) done_->precede(owner_->compute_.get());
+      done_.reset();
+    }
+
+   private:
+    Ref<NcclCommunicator> owner_;
+    std::vector<Ref<Storage>> held_;
+    std::shared_ptr<const Event> done_;
+  };
+
+  void make_room() {
+    select(device_);
+    session_.drain(most_in_flight - 1);
+  }
+
+  Ref<Request> start(std::vector<Ref<Storage>> held, FunctionRef<ncclResult_t(ncclComm_t)> calls) {
+    make_room();
+    stream_.follow(compute_);
+    session_.call(step_, calls);
+    return make_ref<Transfer>(*this, std::move(held), session_.track(step_, stream_));
+  }
+
+  /// Starts gathering every rank's note, and gives the host memory where they will arrive.
+  std::span<const Note> share(std::uint64_t signature, Index value) {
+    make_room();
+    const auto count = static_cast<std::size_t>(size_);
+    const std::span<Note> notes(&notes_[shared_++ % most_in_flight * count], count);
+    Note& own = notes[static_cast<std::size_t>(rank_)];
+    own = {signature, value, {}};
+    step_.copy(own.step, sizeof own.step - 1);
+
+    Note* all = staged_notes_.data();
+    check(cudaMemcpyAsync(all + rank_, &own, sizeof own, cudaMemcpyHostToDevice, stream_.get()), "cudaMemcpyAsync");
+    session_.call(step_, [&](ncclComm_t comm) {
+      return ncclAllGather(all + rank_, all, sizeof(Note), ncclUint8, comm, stream_.get());
+    });
+    check(cudaMemcpyAsync(notes.data(), all, notes.size_bytes(), cudaMemcpyDeviceToHost, stream_.get()),
+          "cudaMemcpyAsync");
+    session_.track(step_, stream_, [notes] { compare(notes); });
+    return notes;
+  }
+
+  static void compare(std::span<const Note> notes) {
+    for (std::size_t other = 1; other < notes.size(); ++other) {
+      if (notes[other].signature == notes[0].signature) continue;
+      fail("Nccl", "the ranks must run the same operations on tensors of the same shapes, and have not: rank 0 is at ",
+           notes[0].step, " and rank ", other, " at ", notes[other].step);
+    }
+  }
+
+  int rank_;
+  int size_;
+  int device_;
+  const Stream& compute_;
+  Stream stream_{-1};  // ahead of compute kernels, since the other ranks wait for it
+  Pinned<Note> notes_;
+  Scratch<Note> staged_notes_;
+  std::size_t shared_ = 0;
+  std::string step_;
+  NcclSession session_;  // last, so that all in flight has ended before the memory above goes
+};
+
+}  // namespace samegrad::detail::cuda

@@ -1,0 +1,185 @@
+// An NCCL communicator that cannot hang.
+//
+// NCCL has no timeout, and the host may be blocked anywhere behind a collective that will never end. So a thread
+// watches what is in flight and aborts the communicator, which frees the GPU. The failure is then thrown by the next
+// collective or the next read from the GPU. Aborting is safe only in NCCL's non-blocking mode, with no other thread
+// inside NCCL; one mutex sees to the second.
+#pragma once
+
+#include <nccl.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "samegrad/backend/cuda/context.cuh"
+#include "samegrad/backend/cuda/job.cuh"
+#include "samegrad/core/function_ref.hpp"
+
+namespace samegrad::detail::cuda {
+
+class NcclSession final : public Monitor {
+ public:
+  using Seconds = std::chrono::duration<double>;
+  /// Run when a collective has ended. Throws if its result shows a failure.
+  using Verdict = std::function<void()>;
+
+  /// Returns once every rank has joined.
+  NcclSession(const Job& job, int device, Seconds timeout) : rank_(job.rank), device_(device), timeout_(timeout) {
+    select(device);
+    // With this set, every rank derives the same id, and rank 0 listens there.
+    if (!job.root.empty() && std::getenv("NCCL_COMM_ID") == nullptr) setenv("NCCL_COMM_ID", job.root.c_str(), 1);
+    const std::string joining = text("joining ", job.size, " ranks", job.root.empty() ? "" : " at ", job.root);
+    call(joining, [&](ncclComm_t /*none*/) {
+      ncclUniqueId id{};
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      config.blocking = 0;
+      const ncclResult_t result = ncclGetUniqueId(&id);
+      return result != ncclSuccess ? result : ncclCommInitRankConfig(&comm_, job.size, id, job.rank, &config);
+    });
+    watchdog_ = std::thread([this] { watch(); });
+    Monitors::instance().add(this);
+  }
+  NcclSession(const NcclSession&) = delete;
+  NcclSession& operator=(const NcclSession&) = delete;
+
+  ~NcclSession() {
+    Monitors::instance().remove(this);
+    const bool was_told = told_;
+    try {
+      drain(0);
+    } catch (const Error& error) {
+      if (!was_told) Monitors::instance().bequeath(error.what());
+    }
+    {
+      const std::lock_guard lock(mutex_);
+      closing_ = true;
+    }
+    wake_.notify_one();
+    watchdog_.join();
+    // With an exception on its way, the others are not about to leave too.
+    if (std::uncaught_exceptions() > 0) abort({});
+    if (comm_ == nullptr) return;
+    // The others may still be waiting for bytes that this rank has queued.
+    settle("leaving", ncclCommFinalize(comm_));
+    if (comm_ != nullptr) ncclCommDestroy(comm_);
+  }
+
+  /// Makes NCCL calls, and returns once their work is on its stream.
+  void call(const std::string& step, FunctionRef<ncclResult_t(ncclComm_t)> calls) {
+    const std::lock_guard lock(mutex_);
+    throw_failure();
+    settle(step, calls(comm_));
+    throw_failure();
+  }
+
+  /// Watches all that `stream` holds, and gives the event that marks its end.
+  std::shared_ptr<const Event> track(const std::string& step, const Stream& stream, Verdict verdict = {}) {
+    auto done = std::make_shared<const Event>();
+    done->record(stream.get());
+    const std::lock_guard lock(mutex_);
+    if (flights_.empty()) last_progress_ = Clock::now();
+    flights_.push_back({step, done, std::move(verdict)});
+    return done;
+  }
+
+  /// Blocks until at most `most` collectives are in flight.
+  void drain(std::size_t most) {
+    for (;; std::this_thread::yield()) {
+      const std::lock_guard lock(mutex_);
+      inspect();
+      throw_failure();
+      if (flights_.size() <= most) return;
+    }
+  }
+
+  void report(int device) override {
+    if (device == device_) drain(SIZE_MAX);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Flight {
+    std::string step;
+    std::shared_ptr<const Event> done;
+    Verdict verdict;
+  };
+
+  void watch() {
+    static_cast<void>(cudaSetDevice(device_));  // it has worked before, and `inspect` would see a failure
+    std::unique_lock lock(mutex_);
+    while (!wake_.wait_for(lock, std::chrono::milliseconds(20), [&] { return closing_; })) inspect();
+  }
+
+  /// Retires what has ended, and aborts on a failure or a timeout.
+  void inspect() {
+    try {
+      for (; comm_ != nullptr && !flights_.empty() && flights_.front().done->reached(); flights_.pop_front()) {
+        if (flights_.front().verdict) flights_.front().verdict();
+        last_progress_ = Clock::now();
+      }
+    } catch (const Error& error) {
+      abort(error.what());
+    }
+    if (comm_ != nullptr && !flights_.empty()) judge(flights_.front().step, state(), last_progress_);
+  }
+
+  void settle(const std::string& step, ncclResult_t result) {
+    const Clock::time_point start = Clock::now();
+    for (judge(step, result, start); comm_ != nullptr && result == ncclInProgress; judge(step, result, start)) {
+      std::this_thread::yield();
+      result = state();
+      inspect();
+    }
+  }
+
+  ncclResult_t state() const {
+    ncclResult_t result = ncclSuccess;
+    const ncclResult_t asked = ncclCommGetAsyncError(comm_, &result);
+    return asked != ncclSuccess ? asked : result;
+  }
+
+  void judge(const std::string& step, ncclResult_t result, Clock::time_point since) {
+    if (result != ncclSuccess && result != ncclInProgress) {
+      abort(text("Nccl: rank ", rank_, " failed in ", step, ": ", ncclGetErrorString(result), ". ",
+                 ncclGetLastError(comm_)));
+    } else if (Clock::now() - since > timeout_) {
+      abort(text("Nccl: rank ", rank_, " timed out after ", timeout_.count(), " s in ", step,
+                 ": another rank has ended, is stuck, or is doing something else"));
+    }
+  }
+
+  void abort(const std::string& failure) {
+    if (failure_.empty()) failure_ = failure;
+    if (comm_ != nullptr) ncclCommAbort(std::exchange(comm_, nullptr));
+  }
+
+  void throw_failure() {
+    if (failure_.empty()) return;
+    told_ = true;
+    throw Error(failure_);
+  }
+
+  int rank_;
+  int device_;
+  Seconds timeout_;
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  ncclComm_t comm_ = nullptr;  // null once aborted
+  std::deque<Flight> flights_;
+  Clock::time_point last_progress_;
+  std::string failure_;
+  bool told_ = false;
+  bool closing_ = false;
+  std::thread watchdog_;
+};
+
+}  // namespace samegrad::detail::cuda

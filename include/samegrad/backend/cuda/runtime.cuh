@@ -1,0 +1,46 @@
+// Memory and scheduling for `Cuda` devices. `backend/cpu/runtime.hpp` documents the members.
+#pragma once
+
+#include <cstddef>
+
+#include "samegrad/backend/cuda/map.cuh"
+#include "samegrad/backend/cuda/memory.cuh"
+#include "samegrad/backend/cuda/transfer.cuh"
+#include "samegrad/core/function_ref.hpp"
+
+namespace samegrad::detail {
+
+template <>
+struct Runtime<Cuda> {
+  static constexpr bool is_host = false;
+
+  static Ref<Storage> allocate(int device, std::size_t bytes) { return cuda::allocate(device, bytes); }
+
+  static void zero(int device, void* data, std::size_t bytes) { cuda::zero(device, data, bytes); }
+
+  static void transfer(void* to, int to_device, const void* from, int from_device, std::size_t bytes) {
+    if (bytes == 0) return;
+    if (from_device == host_memory) return cuda::upload(to, to_device, from, bytes);
+    if (to_device == host_memory) return cuda::download(to, from, from_device, bytes);
+    if (to_device == from_device) return cuda::copy_within(to_device, to, from, bytes);
+    cuda::copy_across(to, to_device, from, from_device, bytes);
+  }
+
+  static void copy(int device, Index item, const Shape& shape, const Strided& to, const Strided& from) {
+    cuda::copy(device, item, shape, to, from);
+  }
+
+  /// The calls only queue work, so the GPUs still run side by side.
+  static void run_shards(Index count, Index /*elements*/, FunctionRef<void(Index)> body) {
+    for (Index shard = 0; shard < count; ++shard) body(shard);
+  }
+
+  static MemoryStats memory_stats(int device) { return pool(device).stats(); }
+  static void empty_cache(int device) { pool(device).empty_cache(); }
+  static void set_cache_limit(int device, std::size_t bytes) { pool(device).set_cache_limit(bytes); }
+
+ private:
+  static cuda::Pool& pool(int device) { return cuda::on_device<cuda::Pool>(device); }
+};
+
+}  // namespace samegrad::detail
