@@ -1,0 +1,166 @@
+// A module's contents with the types erased, and all that is done to a whole module, compiled once.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "samegrad/nn/parameter.hpp"
+#include "samegrad/nn/state_dict.hpp"
+
+namespace samegrad::detail {
+
+/// Removes the first name from "a, b, c", and returns it.
+SG_DETAIL_OUTLINE inline std::string_view take_name(std::string_view& names) {
+  names.remove_prefix(names.find_first_not_of(", "));
+  const std::string_view name = names.substr(0, names.find_first_of(", "));
+  names.remove_prefix(name.size());
+  return name;
+}
+
+/// "Linear", from a function signature that ends in "M = samegrad::nn::Linear<float, samegrad::Cpu>]".
+inline std::string class_name(std::string_view signature) {
+  std::string name;
+  int depth = 0;
+  for (const char c : signature.substr(signature.find("= ") + 2)) {
+    depth += c == '<' ? 1 : 0;
+    if (depth == 0 && c == ':') name.clear();
+    if (depth == 0 && c != ':' && c != ']') name += c;
+    depth -= c == '>' ? 1 : 0;
+  }
+  return name;
+}
+
+/// "1,234,567"
+inline std::string with_commas(Index count) {
+  std::string digits = text(count);
+  for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
+  return digits;
+}
+
+class Inventory {
+ public:
+  struct Entry {
+    std::string name;
+    Variable* variable;
+    bool is_parameter;
+  };
+
+  /// A module, whose tensors are [first, end).
+  struct Line {
+    const char* signature;
+    std::string name;  // within its parent
+    std::string details;
+    std::size_t depth;
+    std::size_t first;
+    std::size_t end = 0;
+    int dimensions = 0;  // the 2 of Conv2d
+  };
+
+  std::vector<Entry> tensors;
+  std::vector<nn::Mode*> modes;
+  std::vector<Line> modules;  // only if `describes`
+  bool describes = false;
+
+  /// Lengthens the name of what is added, until the end of the scope.
+  class Scope {
+   public:
+    SG_DETAIL_OUTLINE Scope(Inventory& out, std::string_view name) : path_(out.path_), length_(path_.size()) {
+      if (length_ > 0 && !name.empty()) path_ += '.';
+      path_ += name;
+    }
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope() { path_.erase(length_); }
+
+   private:
+    std::string& path_;
+    std::size_t length_;
+  };
+
+  /// Skips an absent tensor.
+  SG_DETAIL_OUTLINE void add(const AnyTensor& tensor, bool is_parameter) {
+    if (handle_of(tensor)) tensors.push_back({path_, handle_of(tensor).get(), is_parameter});
+  }
+
+  SG_DETAIL_OUTLINE void begin_module(const char* signature) {
+    if (!describes) return;
+    const std::size_t parent = open_.empty() ? 0 : open_.back().path_length;
+    const std::string name = path_.substr(std::min(parent + (parent > 0 ? 1 : 0), path_.size()));
+    modules.push_back({signature, name, {}, open_.size(), tensors.size()});
+    open_.push_back({modules.size() - 1, path_.size()});
+  }
+  SG_DETAIL_OUTLINE void end_module() {
+    if (!describes) return;
+    modules[open_.back().line].end = tensors.size();
+    open_.pop_back();
+  }
+
+  SG_DETAIL_OUTLINE StateDict state_dict() const {
+    StateDict state;
+    for (const Entry& entry : tensors) {
+      if (state.contains(entry.name)) fail("state_dict", "two tensors have the key \"", entry.name, "\"");
+      adopt(state, entry.name, snapshot(entry.variable->array));
+    }
+    return state;
+  }
+
+  SG_DETAIL_OUTLINE LoadResult load(const StateDict& state, LoadOptions options) const {
+    std::vector<NamedArray> targets;
+    for (const Entry& entry : tensors) {
+      // Many published checkpoints are older than BatchNorm's counter, and PyTorch loads them too.
+      if (entry.name.ends_with("num_batches_tracked") && !state.contains(entry.name)) continue;
+      targets.push_back({entry.name, entry.variable->array});
+    }
+    return restore(state, targets, options, "load_state_dict");
+  }
+
+  void set_training(bool training) const {
+    for (nn::Mode* mode : modes) mode->training = training;
+  }
+  void set_requires_grad(bool wanted) const {
+    for (const Entry& entry : tensors) {
+      if (entry.is_parameter) entry.variable->node->active = wanted;
+    }
+  }
+  void zero_grad() const {
+    for (const Entry& entry : tensors) {
+      if (entry.is_parameter) static_cast<Leaf&>(*entry.variable->node).clear_gradient();
+    }
+  }
+
+  /// The tree of modules, one a line, with their numbers of parameters.
+  SG_DETAIL_OUTLINE std::string describe() const {
+    std::string out;
+    for (const Line& line : modules) {
+      Index count = 0;
+      Index frozen = 0;
+      for (std::size_t i = line.first; i < line.end; ++i) {
+        const Variable& variable = *tensors[i].variable;
+        count += tensors[i].is_parameter ? variable.array.numel() : 0;
+        frozen += tensors[i].is_parameter && !variable.requires_grad() ? variable.array.numel() : 0;
+      }
+      if (line.depth > 0) out += text("\n", std::string(2 * line.depth, ' '), line.name, ": ");
+      out += class_name(line.signature);
+      if (line.dimensions > 0) out += text(line.dimensions, "d");
+      if (!line.details.empty()) out += text("(", line.details, ")");
+      if (count == 0) continue;
+      out += text(" [", with_commas(count), count == 1 ? " parameter" : " parameters",
+                  frozen > 0 ? text(", ", with_commas(frozen), " frozen]") : "]");
+    }
+    return out;
+  }
+
+ private:
+  struct Open {
+    std::size_t line;
+    std::size_t path_length;
+  };
+
+  std::string path_;
+  std::vector<Open> open_;
+};
+
+}  // namespace samegrad::detail

@@ -1,0 +1,239 @@
+// Named snapshots of tensors, in host memory, and how they are loaded back.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "samegrad/tensor/tensor.hpp"
+
+namespace samegrad {
+
+class StateDict;
+
+namespace detail {
+
+struct NamedArray {
+  std::string name;
+  Array array;
+};
+
+/// Uninitialised and row-major, for a `StateDict` to hold. It has no kernels, so it cannot become a tensor as it is.
+SG_DETAIL_OUTLINE inline Array host_array(Dtype dtype, const Shape& shape) {
+  static constexpr std::array kinds = [] {
+    std::array<Kind, 8> table{};
+    for (std::size_t i = 0; i < table.size(); ++i) {
+      const auto each = static_cast<Dtype>(i);
+      table[i] = {each, static_cast<Index>(size_of(each)), &device_kind<Cpu>, nullptr, nullptr};
+    }
+    return table;
+  }();
+  return new_array(&kinds[static_cast<std::size_t>(dtype)], 0, shape);
+}
+
+SG_DETAIL_OUTLINE inline Array snapshot(const Array& a) {
+  Array out = host_array(a.kind->dtype, a.shape);
+  download(out.data(), readable("state_dict", a));
+  return out;
+}
+
+inline bool converts_on_load(Dtype from, Dtype to) { return from == to || (is_floating(from) && is_floating(to)); }
+
+/// A stored array in a dtype that it `converts_on_load` to.
+SG_DETAIL_OUTLINE inline Array stored_as(const Array& a, Dtype dtype) {
+  if (a.kind->dtype == dtype) return a;
+  Array out = host_array(dtype, a.shape);
+  // Through double, so that every program does not compile a loop for each pair of dtypes.
+  std::array<double, 512> block{};
+  for (Index first = 0; first < a.numel(); first += std::ssize(block)) {
+    const Index count = std::min(std::ssize(block), a.numel() - first);
+    visit_dtype(a.kind->dtype, [&]<class T>(std::type_identity<T>) {
+      if constexpr (Floating<T>) std::copy_n(a.data<T>() + first, count, block.data());
+    });
+    visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
+      if constexpr (Floating<T>) {
+        for (Index i = 0; i < count; ++i) out.data<T>()[first + i] = static_cast<T>(block.data()[i]);
+      }
+    });
+  }
+  return out;
+}
+
+/// Row-major in host memory, and never written again. Throws if there is no such name.
+inline const Array& stored(const StateDict& state, std::string_view name);
+/// `set`, with no copy: `value` is row-major in host memory, and nothing else will write to it.
+inline void adopt(StateDict& state, std::string_view name, Array value);
+
+}  // namespace detail
+
+/// Tensors of any dtype by name, in the order in which they were first set. They are snapshots in host memory: nothing
+/// that goes in or comes out shares elements with them. Copying a `StateDict` copies no elements.
+class StateDict {
+ public:
+  /// Text that a file keeps beside the tensors. Loading into a module ignores it.
+  std::map<std::string, std::string> metadata;
+
+  std::size_t size() const { return entries_.size(); }
+  bool empty() const { return entries_.empty(); }
+  bool contains(std::string_view name) const { return positions_.find(name) != positions_.end(); }
+  std::vector<std::string> keys() const {
+    std::vector<std::string> names;
+    names.reserve(size());
+    for (const detail::NamedArray& entry : entries_) names.push_back(entry.name);
+    return names;
+  }
+
+  // These three throw if there is no such name.
+
+  Shape shape(std::string_view name) const { return detail::stored(*this, name).shape; }
+  Dtype dtype(std::string_view name) const { return detail::stored(*this, name).kind->dtype; }
+  /// A copy. Floating dtypes convert to one another, and any other must be `T`.
+  template <Element T>
+  Tensor<T, Cpu> get(std::string_view name) const {
+    return detail::wrap<T, Cpu>(copy(name, detail::kind_of<T, Cpu>));
+  }
+
+  /// Stores a copy, in place of any earlier one.
+  template <TensorLike X>
+  void set(std::string_view name, const X& tensor) {
+    detail::adopt(*this, name, detail::snapshot(array_of(detail::evaluated(tensor))));
+  }
+
+  /// Whether it was there.
+  bool erase(std::string_view name) {
+    const auto found = positions_.find(name);
+    if (found == positions_.end()) return false;
+    const std::size_t gone = found->second;
+    positions_.erase(found);
+    for (auto& entry : positions_) entry.second -= entry.second > gone ? 1 : 0;
+    entries_.erase(entries_.begin() + static_cast<std::ptrdiff_t>(gone));
+    return true;
+  }
+
+  /// Sets each entry of `other` under `prefix + name`.
+  void merge(const std::string& prefix, const StateDict& other) {
+    for (std::size_t i = 0, count = other.size(); i < count; ++i) {
+      detail::adopt(*this, prefix + other.entries_[i].name, other.entries_[i].array);
+    }
+  }
+
+  /// The entries whose names start with `prefix`, without it.
+  StateDict subset(std::string_view prefix) const {
+    return renamed([&](const std::string& name) { return name.starts_with(prefix) ? name.substr(prefix.size()) : ""; });
+  }
+
+  /// Each entry under `rename(name)`, or dropped if that is empty. Throws if two get the same name.
+  template <class Rename>
+  StateDict renamed(Rename rename) const {
+    StateDict out;
+    out.metadata = metadata;
+    for (const detail::NamedArray& entry : entries_) {
+      const std::string name(rename(std::string(entry.name)));
+      if (out.contains(name))
+        detail::fail("renamed", "\"", entry.name, "\" and another key both become \"", name, "\"");
+      if (!name.empty()) detail::adopt(out, name, entry.array);
+    }
+    return out;
+  }
+
+ private:
+  friend const detail::Array& detail::stored(const StateDict&, std::string_view);
+  friend void detail::adopt(StateDict&, std::string_view, detail::Array);
+
+  SG_DETAIL_OUTLINE detail::Array copy(std::string_view name, const detail::Kind* kind) const {
+    if (!detail::converts_on_load(dtype(name), kind->dtype)) {
+      detail::fail("StateDict", "\"", name, "\" holds ", dtype(name), ", which does not convert to ", kind->dtype);
+    }
+    const detail::Array source = detail::stored_as(detail::stored(*this, name), kind->dtype);
+    return detail::upload(kind, Cpu{}.index(), source.shape, source.data());
+  }
+
+  std::vector<detail::NamedArray> entries_;
+  std::map<std::string, std::size_t, std::less<>> positions_;
+};
+
+struct LoadOptions {
+  /// Any difference throws, and nothing is loaded. Otherwise what fits is loaded, and the rest is reported.
+  bool strict = true;
+};
+
+/// What did not fit.
+struct LoadResult {
+  std::vector<std::string> missing_keys;     ///< wanted, but not in the state
+  std::vector<std::string> unexpected_keys;  ///< in the state, but not wanted
+  std::vector<std::string> mismatched_keys;  ///< of another shape, or of a dtype that does not convert
+};
+
+namespace detail {
+
+inline const Array& stored(const StateDict& state, std::string_view name) {
+  const auto found = state.positions_.find(name);
+  if (found == state.positions_.end()) fail("StateDict", "there is no key \"", name, "\" among its ", state.size());
+  return state.entries_[found->second].array;
+}
+
+inline void adopt(StateDict& state, std::string_view name, Array value) {
+  if (const auto found = state.positions_.find(name); found != state.positions_.end()) {
+    state.entries_[found->second].array = std::move(value);
+  } else {
+    state.entries_.push_back({std::string(name), std::move(value)});
+    state.positions_.emplace(name, state.entries_.size() - 1);
+  }
+}
+
+inline std::string key_list(const char* heading, const std::vector<std::string>& keys) {
+  std::string out;
+  for (const std::string& key : keys) out += text(out.empty() ? heading : ", ", "\"", key, "\"");
+  return out;
+}
+
+/// Writes the values of `state` over `targets`, one at a time, after checking them all.
+SG_DETAIL_OUTLINE inline LoadResult restore(const StateDict& state, const std::vector<NamedArray>& targets,
+                                            LoadOptions options, const char* op) {
+  LoadResult result;
+  std::string mismatches;
+  std::vector<const NamedArray*> fitting;
+  std::vector<std::string_view> wanted;
+  for (const NamedArray& target : targets) {
+    const auto& [name, to] = target;
+    wanted.emplace_back(name);
+    if (!state.contains(name)) {
+      result.missing_keys.push_back(name);
+    } else if (const Array& from = stored(state, name);
+               from.shape != to.shape || !converts_on_load(from.kind->dtype, to.kind->dtype)) {
+      result.mismatched_keys.push_back(name);
+      mismatches += text("\n  \"", name, "\" is ", from.kind->dtype, " ", from.shape, " in the state, but ",
+                         to.kind->dtype, " ", to.shape, " here");
+    } else {
+      fitting.push_back(&target);
+    }
+  }
+  std::sort(wanted.begin(), wanted.end());
+  for (std::string& name : state.keys()) {
+    if (!std::binary_search(wanted.begin(), wanted.end(), name)) result.unexpected_keys.push_back(std::move(name));
+  }
+  const std::string problems = key_list("\n  missing: ", result.missing_keys) +
+                               key_list("\n  unexpected: ", result.unexpected_keys) + mismatches;
+  if (options.strict && !problems.empty()) fail(op, "the state does not fit, so nothing was loaded", problems);
+
+  for (const NamedArray* target : fitting) {
+    const Array& to = target->array;
+    Array from = stored_as(stored(state, target->name), to.kind->dtype);
+    if (to.kind->on->is_host) {
+      from.device = to.device;
+    } else {
+      from = copy_to(from, to.kind, to.device);
+    }
+    assign(op, to, from);
+  }
+  return result;
+}
+
+}  // namespace detail
+}  // namespace samegrad
