@@ -1,0 +1,4 @@
+// Tools for mixed precision.
+#pragma once
+
+#include "samegrad/amp/grad_scaler.hpp"

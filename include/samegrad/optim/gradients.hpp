@@ -1,0 +1,144 @@
+// A set of parameters' gradients: the loss scale that they carry, and their norm.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "samegrad/optim/device_value.hpp"
+#include "samegrad/optim/gradient_kernels.hpp"
+#include "samegrad/optim/options.hpp"
+#include "samegrad/optim/parameters.hpp"
+
+namespace samegrad {
+namespace optim {
+
+/// How a step clips the gradients as it reads them: first by the norm of them all, and then each value.
+struct Clip {
+  double max_norm = std::numeric_limits<double>::infinity();
+  double norm_type = 2;
+  double max_value = std::numeric_limits<double>::infinity();
+};
+
+}  // namespace optim
+
+namespace detail {
+
+inline void check_clip(const char* op, const optim::Clip& clip) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  checked(op, "max_norm", clip.max_norm, {0, infinity, true});
+  checked(op, "norm_type", clip.norm_type, {positive.low, infinity, true});
+  checked(op, "max_value", clip.max_value, {0, infinity, true});
+}
+
+/// The tag that a gradient scaler leaves on leaves' gradients. It makes a new one at each update.
+struct LossScale : Counted {
+  DeviceValue<ScaleState> state;
+  bool current = true;
+  Ref<LossScale> unscaled;  // the tag for the same gradients after `unscale_`; null in that one
+
+  /// Null if the scale is no longer in the gradients.
+  DeviceValue<ScaleState> carried() const { return unscaled ? state : DeviceValue<ScaleState>{}; }
+};
+
+/// Null if absent.
+inline const Array* gradient_of(const AnyTensor& parameter) {
+  Leaf* leaf = leaf_of(parameter);
+  return leaf != nullptr ? leaf->gradient() : nullptr;
+}
+
+/// The tag that all the gradients have, or null. Throws if it cannot say what their true values are.
+SG_DETAIL_OUTLINE inline const LossScale* loss_scale_of(const char* op, std::span<const NamedTensor> parameters) {
+  const Leaf* first = nullptr;
+  for (const auto& [name, tensor] : parameters) {
+    const Array* gradient = gradient_of(tensor);
+    if (gradient == nullptr) continue;
+    const Leaf& leaf = *leaf_of(tensor);
+    if (first == nullptr) first = &leaf;
+    const auto* scale = static_cast<const LossScale*>(leaf.loss_scale.get());
+    if (scale != nullptr && !scale->current) {
+      fail(op, "the gradient of \"", name,
+           "\" dates from before the scaler's last update; call zero_grad before backward");
+    }
+    if (leaf.mixed_scales || leaf.loss_scale != first->loss_scale) {
+      fail(op, "gradients with different loss scales have been mixed, at \"", name,
+           "\"; call zero_grad, scale every loss, and unscale only after the last backward");
+    }
+    if (scale != nullptr && scale->state.kind().is_host != gradient->kind->on->is_host) {
+      fail(op, "the loss was scaled on ", scale->state.kind().name, ", but \"", name, "\" is on ",
+           gradient->device_name());
+    }
+  }
+  return first != nullptr ? static_cast<const LossScale*>(first->loss_scale.get()) : nullptr;
+}
+
+/// The gradients that are present on one device.
+struct GradientTasks {
+  int device;
+  std::vector<TensorTask<1>> tasks;
+};
+
+SG_DETAIL_OUTLINE inline std::vector<GradientTasks> gradient_tasks(std::span<const NamedTensor> parameters,
+                                                                   bool to_write) {
+  std::vector<GradientTasks> devices;
+  for (const NamedTensor& parameter : parameters) {
+    const Array* gradient = gradient_of(parameter.tensor);
+    if (gradient == nullptr) continue;
+    if (to_write) gradient->mark_written();
+    std::size_t d = 0;
+    while (d < devices.size() && devices[d].device != gradient->device) ++d;
+    if (d == devices.size()) devices.push_back({gradient->device, {}});
+    devices[d].tasks.push_back({gradient->numel(), nullptr, {gradient->data()}});
+  }
+  return devices;
+}
+
+struct Measurement {
+  Array norm;  // true, and from before any clipping
+  DeviceValue<Verdict> verdict;
+};
+
+/// One pass over the gradients. With `skips`, the verdict is for a step under a scaler, and a skip is counted there.
+template <class T, class D>
+SG_DETAIL_OUTLINE Measurement measure(std::span<const NamedTensor> parameters, const LossScale* scale,
+                                      const optim::Clip& clip, std::int64_t* skips = nullptr) {
+  const OpScope scope("grad_norm");
+  const DeviceKind& kind = device_kind<D>;
+  const int home = scale != nullptr     ? scale->state.device()
+                   : parameters.empty() ? D{}.index()
+                                        : array_of(parameters[0].tensor).device;
+  // Shrinking takes 2^1200 out of a sum that has overflowed.
+  const PowerSum sum{clip.norm_type, std::exp2(-std::floor(1200 / std::max(clip.norm_type, 2.0)))};
+  constexpr std::size_t pair = 2 * sizeof(double);
+  const DeviceValue<double> totals(kind, home, (parameters.size() + 1) * pair);
+  Index count = 0;
+  for (auto& [device, tasks] : gradient_tasks(parameters, false)) {
+    const auto apart = device == home ? DeviceValue<double>{} : DeviceValue<double>(kind, device, tasks.size() * pair);
+    double* const place = totals.get() + 2 * count;
+    for (std::size_t i = 0; i < tasks.size(); ++i) tasks[i].slot = (apart ? apart.get() : place) + 2 * i;
+    multi_tensor(Exec<D>{device}, NormPass<T>{sum}, tasks);
+    if (apart) kind.transfer(place, home, apart.get(), device, tasks.size() * pair);
+    count += std::ssize(tasks);
+  }
+  Measurement out{new_array(kind_of<Wide<T>, D>, home, {}), {kind, home}};
+  for_each(Exec<D>{home}, 1,
+           Judge<Wide<T>>{sum, totals.get(), count, clip.max_norm, scale != nullptr ? scale->state.get() : nullptr,
+                          scale != nullptr && scale->unscaled, skips, out.norm.data<Wide<T>>(), out.verdict.get()});
+  return out;
+}
+
+/// Multiplies the gradients by the verdict's factor or, with none, divides them by the scale.
+template <class T, class D>
+void multiply_gradients(std::span<const NamedTensor> parameters, const DeviceValue<Verdict>& verdict,
+                        const DeviceValue<ScaleState>& scale) {
+  for (const auto& [device, tasks] : gradient_tasks(parameters, true)) {
+    multi_tensor(Exec<D>{device}, MultiplyPass<T>{{}, verdict.on(device).get(), scale.on(device).get()}, tasks);
+  }
+}
+
+}  // namespace detail
+}  // namespace samegrad
