@@ -49,6 +49,7 @@ class Operands {
  public:
   Operands() {}  // NOLINT(modernize-use-equals-default): the union must stay uninitialised
   void add(const Array& a, const Shape& shape) { new (items_ + size_++) Strided(strided_as(a, shape)); }
+  void add(const Strided& operand) { new (items_ + size_++) Strided(operand); }
   std::span<Strided> all() { return {items_, size_}; }
 
  private:

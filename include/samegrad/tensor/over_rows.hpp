@@ -117,7 +117,7 @@ inline Array new_output(const char* op, const RowOutput& out, const Form& lead) 
   if (out.rule == RowOutput::Rule::per_shard) {
     std::vector<Index> bounds{0};
     for (int s = 0; s < lead.group().size(); ++s) bounds.push_back(bounds.back() + (lead.partition->rows(s) > 0));
-    form.shape[0] = bounds.back();
+    form.shape[out.axis] = bounds.back();
     form.partition = make_ref<Partition>(lead.partition->group, std::move(bounds));
   } else if (out.rule != RowOutput::Rule::by_rows) {
     form.axis = addends;

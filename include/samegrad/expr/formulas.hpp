@@ -1,0 +1,114 @@
+// Pieces of formulas that the table of functions shares, for a scalar or a vector.
+#pragma once
+
+#include <concepts>
+#include <type_traits>
+
+#include "samegrad/backend/cpu/math.hpp"
+#include "samegrad/core/math.hpp"
+
+namespace samegrad::detail::fn {
+
+/// Signed integers as unsigned ones, whose arithmetic wraps as PyTorch's does.
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE auto wrapping(V x) {
+  if constexpr (std::signed_integral<V>) {
+    return static_cast<std::make_unsigned_t<V>>(x);
+  } else {
+    return x;
+  }
+}
+
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V magnitude(V x) {
+  if constexpr (std::integral<V>) {
+    return x > 0 || std::unsigned_integral<V> ? x : static_cast<V>(-wrapping(x));
+  } else {
+    return math::fabs(x);
+  }
+}
+
+/// NaN wins.
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V larger(V a, V b) {
+  return b != b ? b : a < b ? b : a;
+}
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V smaller(V a, V b) {
+  return b != b ? b : b < a ? b : a;
+}
+
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V logistic(V x) {
+  return 1 / (1 + math::exp(-x));
+}
+
+/// log(1 + exp(x)), without overflow.
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V log1p_exp(V x) {
+  return larger(x, V{}) + math::log1p(math::exp(-math::fabs(x)));
+}
+
+/// `exponent` is the same in all lanes, and the usual ones need no call.
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V uniform_power(V x, V exponent) {
+  const auto twice = 2 * math::first_lane(exponent);
+  if (twice == 4) return x * x;
+  if (twice == 2) return x;
+  if (twice == 6) return x * x * x;
+  if (twice == 1) return math::sqrt(x);
+  if (twice == -1) return 1 / math::sqrt(x);
+  if (twice == -2) return 1 / x;
+  if (twice == -4) return 1 / (x * x);
+  return math::pow(x, exponent);
+}
+
+/// With the sign of `b`, as in Python. An integer `b` is not zero.
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V floored_remainder(V a, V b) {
+  if constexpr (std::unsigned_integral<V>) {
+    return static_cast<V>(a % b);
+  } else if constexpr (std::integral<V>) {
+    const V rest = b == -1 ? 0 : a % b;
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  } else {
+    const V rest = math::fmod(a, b);
+    return (rest < 0 && b > 0) || (rest > 0 && b < 0) ? rest + b : rest;
+  }
+}
+
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V floored_quotient(V a, V b) {
+  if constexpr (std::unsigned_integral<V>) {
+    return static_cast<V>(a / b);
+  } else if constexpr (std::integral<V>) {
+    return b == -1 ? static_cast<V>(-wrapping(a)) : a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+  } else {
+    const V rest = math::fmod(a, b);
+    const V truncated = math::rint((a - rest) / b);
+    return b == 0 ? a / b : (rest < 0 && b > 0) || (rest > 0 && b < 0) ? truncated - 1 : truncated;
+  }
+}
+
+/// The standard normal distribution function, and its density.
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V normal_cdf(V x) {
+  return splat<V>(0.5) * (1 + math::erf(x * splat<V>(0.70710678118654752440)));
+}
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V normal_pdf(V x) {
+  return splat<V>(0.39894228040143267794) * math::exp(splat<V>(-0.5) * x * x);
+}
+
+/// The approximation of `normal_cdf` by Hendrycks and Gimpel (2016), and its derivative.
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V approximate_cdf(V x) {
+  return logistic(splat<V>(1.59576912160573071176) * x * (1 + splat<V>(0.044715) * x * x));
+}
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V approximate_pdf(V x) {
+  const V cdf = approximate_cdf(x);
+  return cdf * (1 - cdf) * splat<V>(1.59576912160573071176) * (1 + splat<V>(3 * 0.044715) * x * x);
+}
+
+}  // namespace samegrad::detail::fn

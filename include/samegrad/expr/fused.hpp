@@ -1,0 +1,219 @@
+// Runs and records a fused expression. Nothing here depends on the expression's type, which a `Program` describes.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+#include "samegrad/tensor/copies.hpp"
+
+namespace samegrad::detail {
+
+/// An expression with more inputs or constants is evaluated in parts.
+inline constexpr int max_fused = 16;
+
+using FusedKernel = void (*)(const void* constants, int device, const Shape& shape, std::span<Strided> operands);
+
+/// The properties of a tree (see `tree.hpp`).
+struct Program {
+  const char* name;
+  const Kind* kind;
+  std::size_t inputs;
+  std::size_t constant_bytes;
+  unsigned differentiable;
+  unsigned passes;
+  bool from_result;
+  unsigned (*reads)(unsigned wanted);
+  FusedKernel backward;  // null if every gradient passes
+};
+
+/// A tensor as an expression took it.
+struct Operand {
+  Operand() = default;
+  explicit Operand(const AnyTensor& x) : variable(handle_of(x)), version(array_of(x).version()), tracked(tracks(x)) {}
+
+  Ref<Variable> variable;
+  std::uint64_t version = 0;
+  bool tracked = false;
+};
+
+/// An expression that is about to run.
+class Draft {
+ public:
+  SG_DETAIL_OUTLINE Draft(const Program& description, const Operand* taken, const void* numbers, const Shape& extents)
+      : program(description), operands(taken), constants(numbers), shape(extents) {
+    for (std::size_t i = 0; i < program.inputs; ++i) {
+      if (!operands[i].variable) fail(program.name, "this expression has been moved from");
+      arrays_[i] = &operands[i].variable->array;
+      if (arrays_[i]->version() != operands[i].version) {
+        fail(program.name, "an operand of shape ", arrays_[i]->shape,
+             " was written in place before this expression was ",
+             "first used; make the expression a Tensor, which evaluates it at once");
+      }
+      if (operands[i].tracked) wanted |= program.differentiable & 1U << i;
+    }
+  }
+
+  const Program& program;
+  const Operand* operands;
+  const void* constants;
+  const Shape& shape;
+  unsigned wanted = 0;  // the inputs that need a gradient
+
+  List<const Array*> arrays() const { return {arrays_, program.inputs}; }
+
+ private:
+  const Array* arrays_[max_fused];
+};
+
+class FusedNode final : public Node {
+ public:
+  /// `result` is null if the values were never stored, and then the program must not be `from_result`.
+  FusedNode(const Draft& draft, const Form& output, const Array* result)
+      : Node(draft.program.name, output), program_(draft.program), wanted_(draft.wanted) {
+    std::memcpy(constants_, draft.constants, program_.constant_bytes);
+    edges.reserve(program_.inputs);
+    for (std::size_t i = 0; i < program_.inputs; ++i) {
+      edges.push_back(has(wanted_, i) ? draft.operands[i].variable->node : Ref<Node>{});
+    }
+    if (program_.from_result) {
+      save(*result);
+      return;
+    }
+    read_ = program_.reads(wanted_);
+    reserve_saved(static_cast<std::size_t>(std::popcount(read_)));
+    for (std::size_t i = 0; i < program_.inputs; ++i) {
+      if (has(read_, i)) save(*draft.arrays()[i]);
+    }
+  }
+
+  void backward(Backward& pass) override {
+    if (program_.from_result) {
+      const RowOutput output = gradient_output(pass, true);
+      Array gradient;
+      over_elements(name, form.shape, form.axis, {&pass.grad(), &saved(0)}, {&output, 1}, {&gradient, 1},
+                    [&](int device, const Shape& shape, std::span<Strided> operands) {
+                      program_.backward(constants_, device, shape, operands);
+                    });
+      for (std::size_t i = 0; i < program_.inputs; ++i) pass.send(i, gradient);
+      return;
+    }
+    if ((wanted_ & ~program_.passes) != 0) run_kernel(pass);
+    for (std::size_t i = 0; i < program_.inputs; ++i) {
+      if (has(wanted_ & program_.passes, i)) pass.send(i, pass.grad());
+    }
+  }
+
+ private:
+  static bool has(unsigned set, std::size_t i) { return ((set >> i) & 1U) != 0; }
+
+  RowOutput gradient_output(const Backward& pass, bool may_overwrite) const {
+    const Shape order = form.order();
+    if (may_overwrite && is_exclusive(pass.grad()) && all_dense(pass.grad(), order)) return into(pass.grad());
+    return {form.kind, form.shape, order, RowOutput::Rule::by_rows, form.axis};
+  }
+
+  void run_kernel(Backward& pass) const {
+    const std::size_t count = program_.inputs;
+    const Array* inputs[1 + max_fused] = {&pass.grad()};
+    for (std::size_t i = 0, next = 0; i < count; ++i) inputs[1 + i] = has(read_, i) ? &saved(next++) : &no_array();
+
+    // A tensor that appears twice gets one output, to which the kernel adds both parts.
+    std::size_t output_of[max_fused];
+    std::size_t input_of[max_fused];
+    std::vector<RowOutput> outputs;
+    outputs.reserve(count);
+    for (std::size_t i = 0; i < count; ++i) {
+      if (!has(wanted_ & ~program_.passes, i)) continue;
+      std::size_t j = 0;
+      while (j < outputs.size() && edges[input_of[j]] != edges[i]) ++j;
+      output_of[i] = j;
+      if (j < outputs.size()) continue;
+      input_of[j] = i;
+      outputs.push_back(gradient_output(pass, j == 0 && (wanted_ & program_.passes) == 0));
+    }
+
+    std::vector<Array> gradients(outputs.size());
+    over_elements(
+        name, form.shape, form.axis, {inputs, 1 + count}, outputs, gradients,
+        [&](int device, const Shape& shape, std::span<Strided> given) {
+          Operands operands;
+          for (std::size_t i = 0; i < count; ++i) {
+            operands.add(has(wanted_ & ~program_.passes, i) ? given[output_of[i]] : strided_as(no_array(), shape));
+          }
+          for (const Strided& input : given.subspan(outputs.size())) operands.add(input);
+          program_.backward(constants_, device, shape, operands.all());
+        });
+    for (std::size_t j = 0; j < gradients.size(); ++j) pass.send(input_of[j], std::move(gradients[j]));
+  }
+
+  const Program& program_;
+  unsigned wanted_;
+  unsigned read_ = 0;
+  alignas(8) std::byte constants_[8 * max_fused];
+};
+
+SG_DETAIL_OUTLINE inline AnyTensor evaluate(const Draft& draft, FusedKernel forward) {
+  Array result = map_elements(draft.program.name, draft.program.kind, draft.shape, draft.arrays(),
+                              [&](int device, const Shape& shape, std::span<Strided> operands) {
+                                forward(draft.constants, device, shape, operands);
+                              });
+  if (draft.wanted == 0) return AnyTensor(std::move(result));
+  Ref<Node> node = make_ref<FusedNode>(draft, result, &result);
+  return AnyTensor(std::move(result), std::move(node));
+}
+
+/// Writes the expression over `target`, which is `writable`.
+SG_DETAIL_OUTLINE inline void evaluate_into(const char* op, const Array& target, const Draft& draft,
+                                            FusedKernel forward) {
+  check_untracked_source(op, draft.wanted != 0);
+  check_broadcasts_to(op, draft.shape, target.shape);
+  for (const Array* input : draft.arrays()) {
+    if (may_clobber(target, *input)) return assign(op, target, array_of(evaluate(draft, forward)));
+  }
+  const RowOutput output = into(target);
+  Array result;
+  over_elements(op, target.shape, target.axis, draft.arrays(), {&output, 1}, {&result, 1},
+                [&](int device, const Shape& shape, std::span<Strided> operands) {
+                  forward(draft.constants, device, shape, operands);
+                });
+}
+
+/// A tree as one kernel for each function, for the rare expression that cannot fuse after all: see `Expr`.
+struct Step {
+  const Program* program;  // null for an input, a constant or an absent argument
+  FusedKernel forward;
+  std::size_t inputs;
+  std::size_t constant_bytes;
+  std::array<const Step*, 3> arguments;
+};
+
+/// Uses up the tree's operands and constants.
+SG_DETAIL_OUTLINE inline AnyTensor evaluate_in_steps(const Step& step, const Operand*& operands,
+                                                     const std::byte*& constants) {
+  std::array<Operand, 3> inputs;
+  alignas(8) std::byte numbers[3 * 8];
+  std::size_t input = 0;
+  std::size_t bytes = 0;
+  for (const Step* argument : step.arguments) {
+    if (argument->program != nullptr) {
+      const EnableGrad as_taken;
+      inputs[input++] = Operand(evaluate_in_steps(*argument, operands, constants));
+    } else if (argument->inputs > 0) {
+      inputs[input++] = *operands++;
+    } else {
+      std::memcpy(numbers + bytes, constants, argument->constant_bytes);
+      bytes += argument->constant_bytes;
+      constants += argument->constant_bytes;
+    }
+  }
+  Shape shape;
+  const Draft draft(*step.program, inputs.data(), numbers, shape);
+  for (const Array* array : draft.arrays()) shape = broadcast_shapes(step.program->name, shape, array->shape);
+  return evaluate(draft, step.forward);
+}
+
+}  // namespace samegrad::detail

@@ -1,0 +1,115 @@
+// The largest and smallest elements, and their positions. NaN beats every number. Reducing nothing throws.
+#pragma once
+
+#include <cstdint>
+
+#include "samegrad/ops/reduce_sum.hpp"
+
+namespace samegrad {
+
+// clang-format off
+SG_DETAIL_SCALAR_FUNCTION(ties, floats, a == b || (a != a && b != b) ? K(1) : K(0), K(0), K(0), K(0))
+// clang-format on
+
+namespace detail {
+
+inline ReducedShape plan_extreme(const char* op, const Shape& shape, const Shape& dims, bool keepdim) {
+  ReducedShape plan(op, shape, dims, keepdim);
+  if (plan.count == 0) fail(op, "there is nothing to choose from along an empty dimension of ", shape);
+  return plan;
+}
+
+template <class Reducer, class T, class D>
+Array fold(const char* op, const Array& a, const ReducedShape& plan, RowOutput::Rule across_rows) {
+  return reduce_elements(op, kind_of<typename Reducer::Result, D>, a.shape, plan, {&a}, across_rows,
+                         [&](int device, const Shape& part, std::span<Strided> operands) {
+                           reduce(Exec<D>{device}, Reducer{}, CopyFunctor<Arithmetic<T>, T>{}, part, plan.dims,
+                                  operands);
+                         });
+}
+
+template <bool largest, class T, class D>
+SG_DETAIL_OUTLINE Tensor<T, D> extreme(const char* op, const Tensor<T, D>& x, const Shape& dims, bool keepdim) {
+  using Reducer = ExtremeReducer<Arithmetic<T>, T, largest>;
+  const Array& a = array_of(x);
+  const ReducedShape plan = plan_extreme(op, a.shape, dims, keepdim);
+  Array kept = fold<Reducer, T, D>(op, a, plan, RowOutput::Rule::per_shard);
+  if (kept.shape != plan.kept) kept = fold<Reducer, T, D>(op, kept, plan, RowOutput::Rule::per_shard);
+  const Array result = reshaped(op, kept, plan.result);
+  if constexpr (Floating<T>) {
+    return Tensor<T, D>(record(op, result, {x}, {a, kept}, [op, dims](Backward& pass) {
+      using W = Wide<T>;
+      const auto wide = [](const Array& array) { return cast<W>(wrap<T, D>(array)); };
+      const Tensor<W, D> winners = expression<fn::ties_fn>(wide(pass.saved(0)), wide(pass.saved(1)));
+      const Tensor<W, D> share = wide(reshaped(op, pass.grad(), pass.saved(1).shape)) / sum(winners, dims, true);
+      pass.send(0, array_of(cast<T>(winners * share)));
+    }));
+  } else {
+    return wrap<T, D>(result);
+  }
+}
+
+template <bool largest, class T, class D>
+SG_DETAIL_OUTLINE Tensor<std::int64_t, D> extreme_position(const char* op, const Tensor<T, D>& x, const Shape& dims,
+                                                           bool keepdim) {
+  const ReducedShape plan = plan_extreme(op, x.shape(), dims, keepdim);
+  const Array kept =
+      fold<PositionReducer<Arithmetic<T>, largest>, T, D>(op, array_of(x), plan, RowOutput::Rule::by_rows);
+  return wrap<std::int64_t, D>(reshaped(op, kept, plan.result));
+}
+
+}  // namespace detail
+
+/// Over one dimension, several or, by default, all. Ties share the gradient.
+template <TensorLike X, detail::KeepDim K = ReduceOptions>
+detail::TensorOf<X> amax(const X& x, const Shape& dims = {}, K options = {}) {
+  return detail::extreme<true>("amax", detail::evaluated(x), dims, detail::keeps(options));
+}
+
+template <TensorLike X, detail::KeepDim K = ReduceOptions>
+detail::TensorOf<X> amin(const X& x, const Shape& dims = {}, K options = {}) {
+  return detail::extreme<false>("amin", detail::evaluated(x), dims, detail::keeps(options));
+}
+
+/// Over all elements.
+template <TensorLike X>
+detail::TensorOf<X> max(const X& x) {
+  return detail::extreme<true>("max", detail::evaluated(x), {}, false);
+}
+
+template <TensorLike X>
+detail::TensorOf<X> min(const X& x) {
+  return detail::extreme<false>("min", detail::evaluated(x), {}, false);
+}
+
+// The compiler shows these lines, so their comments are the messages.
+// clang-format off
+template <class A, class B> requires detail::Arguments<A, B>
+void max(const A&, const B&) = delete;  // samegrad: write amax(x, dim) to reduce, or maximum(x, y) to compare
+template <class A, class B> requires detail::Arguments<A, B>
+void min(const A&, const B&) = delete;  // samegrad: write amin(x, dim) to reduce, or minimum(x, y) to compare
+// clang-format on
+
+/// The first position of the largest element, counted row-major.
+template <TensorLike X>
+auto argmax(const X& x) {
+  return detail::extreme_position<true>("argmax", detail::evaluated(x), {}, false);
+}
+
+/// The same along one dimension.
+template <TensorLike X, detail::KeepDim K = ReduceOptions>
+auto argmax(const X& x, std::int64_t dim, K options = {}) {
+  return detail::extreme_position<true>("argmax", detail::evaluated(x), {dim}, detail::keeps(options));
+}
+
+template <TensorLike X>
+auto argmin(const X& x) {
+  return detail::extreme_position<false>("argmin", detail::evaluated(x), {}, false);
+}
+
+template <TensorLike X, detail::KeepDim K = ReduceOptions>
+auto argmin(const X& x, std::int64_t dim, K options = {}) {
+  return detail::extreme_position<false>("argmin", detail::evaluated(x), {dim}, detail::keeps(options));
+}
+
+}  // namespace samegrad
