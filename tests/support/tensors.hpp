@@ -22,8 +22,7 @@ namespace test {
 using Device = sg::Cuda;
 
 inline const auto skip_without_gpu = reason_to_skip_all = []() -> const char* {
-  int count = 0;
-  return cudaGetDeviceCount(&count) == cudaSuccess && count > 0 ? nullptr : "there is no GPU";
+  return sg::cuda::device_count() > 0 ? nullptr : "there is no GPU";
 };
 #else
 using Device = sg::Cpu;
@@ -68,7 +67,8 @@ Tensor<T> leaf(const sg::Shape& shape, const std::vector<double>& values) {
 
 template <class T, class D>
 Array to_array(const sg::Tensor<T, D>& tensor) {
-  Array out{{tensor.shape().begin(), tensor.shape().end()}, {}};
+  const sg::Shape shape = tensor.shape();
+  Array out{{shape.begin(), shape.end()}, {}};
   for (const T value : tensor.to_vector()) out.values.push_back(static_cast<double>(value));
   return out;
 }
