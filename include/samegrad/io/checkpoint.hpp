@@ -1,0 +1,240 @@
+// Saves and restores everything that a training run needs to go on, in one file. docs/data.md gives the format.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <set>
+#include <sstream>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "samegrad/core/random.hpp"
+#include "samegrad/io/scalars.hpp"
+#include "samegrad/io/state_file.hpp"
+
+namespace samegrad {
+namespace io {
+
+/// What has a state to save: a module, an optimizer, a scheduler, a scaler, an EMA, a loader, or a type of your own.
+template <class T>
+concept Stateful = requires(T& object, const StateDict& state) {
+  { object.state_dict() } -> std::convertible_to<StateDict>;
+  object.load_state_dict(state);
+};
+
+/// A name, and a reference to something `Stateful`, a tensor or a number, which must outlive the `Part`.
+class Part {
+ public:
+  template <Stateful T>
+  Part(std::string name, T& object)
+      : name_(std::move(name)),
+        save_([&object]() -> StateDict { return object.state_dict(); }),
+        load_([&object](const StateDict& state) { object.load_state_dict(state); }) {}
+
+  /// The tensor is restored in place, so an optimizer that trains it still does.
+  template <class T, class D>
+  Part(std::string name, Tensor<T, D>& tensor)
+      : name_(std::move(name)),
+        save_([&tensor] {
+          StateDict state;
+          state.set("value", tensor);
+          return state;
+        }),
+        load_([&tensor](const StateDict& state) {
+          detail::restore(state, {{"value", detail::array_of(tensor)}}, {}, "tensor");
+        }) {}
+
+  template <class T>
+  requires(std::is_arithmetic_v<T> && !std::is_const_v<T> && sizeof(T) <= 8) Part(std::string name, T& number)
+      : name_(std::move(name)),
+        save_([&number] {
+          StateDict state;
+          detail::set_scalar(state, "value", static_cast<Stored<T>>(number));
+          return state;
+        }),
+        load_([&number](const StateDict& state) {
+          const auto value = detail::get_scalars<Stored<T>, 1>("number", state, {"value"})[0];
+          if (std::is_integral_v<T> && static_cast<Stored<T>>(static_cast<T>(value)) != value) {
+            detail::fail("number", value, " does not fit in the variable's type");
+          }
+          number = static_cast<T>(value);
+        }) {}
+
+  const std::string& name() const { return name_; }
+  StateDict state_dict() const { return save_(); }
+  void load_state_dict(const StateDict& state) const { load_(state); }
+
+ private:
+  template <class T>
+  using Stored = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;
+
+  std::string name_;
+  std::function<StateDict()> save_;
+  std::function<void(const StateDict&)> load_;
+};
+
+}  // namespace io
+
+namespace detail {
+
+inline constexpr const char* checkpoint_version = "1";
+inline constexpr const char* version_key = "samegrad_checkpoint";
+inline constexpr const char* parts_key = "samegrad_parts";
+inline constexpr const char* random_part = "random";
+inline constexpr Index max_parts = 10'000;
+
+inline std::set<std::string> part_names(const char* op, const std::vector<io::Part>& parts) {
+  if (std::ssize(parts) > max_parts) fail(op, "a checkpoint has at most ", max_parts, " parts, got ", parts.size());
+  std::set<std::string> names;
+  for (const io::Part& part : parts) {
+    const std::string& name = part.name();
+    if (name.empty() || name.find_first_of(".,") != std::string::npos || name == random_part) {
+      fail(op, "a part's name cannot be empty or \"random\", or hold a dot or a comma, got ", in_quotes(name));
+    }
+    if (!names.insert(name).second) fail(op, "two parts are named ", in_quotes(name));
+  }
+  return names;
+}
+
+inline std::string join_names(const std::set<std::string>& names) {
+  std::string out;
+  for (const std::string& name : names) out += (out.empty() ? "" : ",") + name;
+  return out;
+}
+
+/// An open safetensors file that is a checkpoint of a known version.
+class CheckpointFile {
+ public:
+  CheckpointFile(const char* op, const std::filesystem::path& path) : source_(op, path) {
+    const auto& metadata = source_.metadata();
+    if (!metadata.contains(version_key)) file().fail("it is not a checkpoint, but plain tensors, which io::load reads");
+    if (metadata.at(version_key) != checkpoint_version) {
+      file().fail("it is a checkpoint of version ", in_quotes(metadata.at(version_key)),
+                  ", and this release reads version ", checkpoint_version);
+    }
+    if (!metadata.contains(parts_key)) file().fail("its metadata lacks ", parts_key);
+    std::istringstream list(metadata.at(parts_key));
+    for (std::string name; std::getline(list, name, ',');) {
+      if (std::ssize(parts_) == max_parts) file().fail("it has over ", max_parts, " parts");
+      parts_.insert(name);
+    }
+    for (const SafetensorsFile::Entry& entry : source_.entries()) {
+      const std::size_t dot = entry.name.find('.');
+      const std::string part = entry.name.substr(0, dot);
+      if (dot == std::string::npos || (part != random_part && !parts_.contains(part))) {
+        file().fail(entry.label, " belongs to none of its parts");
+      }
+    }
+  }
+
+  const InputFile& file() const { return source_.file(); }
+  const std::set<std::string>& parts() const { return parts_; }
+
+  StateDict read(const std::string& part) const {
+    StateDict state;
+    read_state(source_, part + ".", state);
+    return state;
+  }
+
+  /// Calls `load` on the part's state, and adds the file and the part to the message of an `Error` that it throws.
+  void restore(const std::string& part, FunctionRef<void(const StateDict&)> load) const {
+    const StateDict state = read(part);
+    try {
+      load(state);
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error& error) {
+      file().fail("cannot restore ", in_quotes(part), ": ", error.what());
+    }
+  }
+
+ private:
+  SafetensorsFile source_;
+  std::set<std::string> parts_;
+};
+
+/// Names the parts that only one of the two has.
+inline void check_same_parts(const CheckpointFile& checkpoint, const std::set<std::string>& wanted) {
+  std::set<std::string> missing;
+  std::set<std::string> unexpected = checkpoint.parts();
+  for (const std::string& name : wanted) {
+    if (unexpected.erase(name) == 0) missing.insert(name);
+  }
+  if (missing.empty() && unexpected.empty()) return;
+  checkpoint.file().fail("its parts are not those given: it lacks [", join_names(missing), "] and also has [",
+                         excerpt(join_names(unexpected)), "]; io::load_part reads one part by itself");
+}
+
+}  // namespace detail
+
+namespace io {
+
+/// Writes the parts and the calling thread's random state. If this throws or is killed, the checkpoint already there
+/// stays whole; once it returns, the new one is on disk.
+inline void save_checkpoint(const std::filesystem::path& path, const std::vector<Part>& parts) {
+  constexpr const char* op = "io::save_checkpoint";
+  StateDict all;
+  all.metadata[detail::version_key] = detail::checkpoint_version;
+  all.metadata[detail::parts_key] = detail::join_names(detail::part_names(op, parts));
+  const detail::RandomKey random = detail::Generator::current()->peek();
+  detail::set_scalar(all, "random.seed", static_cast<std::int64_t>(random.seed));
+  detail::set_scalar(all, "random.calls", static_cast<std::int64_t>(random.call));
+  for (const Part& part : parts) {
+    const StateDict state = part.state_dict();
+    const std::string prefix = part.name() + ".";
+    all.merge(prefix, state);
+    for (const auto& [key, value] : state.metadata) all.metadata[prefix + key] = value;
+  }
+  detail::write_state(op, path, all);
+}
+
+/// For a `DataParallel`: every rank calls this, the first writes, and all of them return or all of them throw.
+template <class Parallel>
+void save_checkpoint(const std::filesystem::path& path, const std::vector<Part>& parts, Parallel& parallel) {
+  parallel.on_first_rank([&] { save_checkpoint(path, parts); });
+}
+
+/// Restores the parts, which must be those that were saved, and the random state. If this throws, nothing has changed.
+/// Under several processes, every rank calls it.
+inline void load_checkpoint(const std::filesystem::path& path, const std::vector<Part>& parts) {
+  constexpr const char* op = "io::load_checkpoint";
+  const std::set<std::string> names = detail::part_names(op, parts);
+  const detail::CheckpointFile checkpoint(op, path);
+  detail::check_same_parts(checkpoint, names);
+  detail::RandomKey random{};
+  checkpoint.restore(detail::random_part, [&](const StateDict& state) {
+    const auto [seed, calls] = detail::get_scalars<std::int64_t, 2>("random state", state, {"seed", "calls"});
+    random = {static_cast<std::uint64_t>(seed), static_cast<std::uint64_t>(calls)};
+  });
+
+  // All snapshots come first, since loading one part can change another: a scheduler sets its optimizer's rates.
+  std::vector<StateDict> before;
+  before.reserve(parts.size());
+  for (const Part& part : parts) before.push_back(part.state_dict());
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    try {
+      checkpoint.restore(parts[i].name(), [&](const StateDict& state) { parts[i].load_state_dict(state); });
+    } catch (...) {
+      for (std::size_t undo = 0; undo <= i; ++undo) parts[undo].load_state_dict(before[undo]);
+      throw;
+    }
+  }
+  detail::Generator::start(random);
+}
+
+/// Reads one part of a checkpoint, such as the model's weights, and no other.
+inline StateDict load_part(const std::filesystem::path& path, const std::string& name) {
+  const detail::CheckpointFile checkpoint("io::load_part", path);
+  if (!checkpoint.parts().contains(name)) {
+    checkpoint.file().fail("it has no part ", detail::in_quotes(name), ", only [",
+                           detail::excerpt(detail::join_names(checkpoint.parts())), "]");
+  }
+  return checkpoint.read(name);
+}
+
+}  // namespace io
+}  // namespace samegrad

@@ -1,0 +1,36 @@
+// States that consist of a few numbers.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <utility>
+
+#include "samegrad/io/conversions.hpp"
+#include "samegrad/nn/state_dict.hpp"
+
+namespace samegrad::detail {
+
+template <class T>
+void set_scalar(StateDict& state, const std::string& name, T value) {
+  adopt(state, name, to_array(kind_of<T, Cpu>, host_scalar(value)));
+}
+
+/// Throws unless the state is exactly these 0-d tensors of dtype `T`.
+template <class T, std::size_t count>
+std::array<T, count> get_scalars(const char* op, const StateDict& state, const std::array<const char*, count>& names) {
+  std::array<T, count> values{};
+  for (std::size_t i = 0; i < count; ++i) {
+    if (!state.contains(names[i])) fail(op, "the state lacks ", in_quotes(names[i]));
+    const Array& array = stored(state, names[i]);
+    if (array.kind->dtype != dtype_of<T> || array.rank() != 0) {
+      fail(op, in_quotes(names[i]), " must be ", dtype_of<T>, " [], got ", array.kind->dtype, " ", array.shape);
+    }
+    values[i] = *array.data<T>();
+  }
+  if (std::cmp_not_equal(state.size(), count))
+    fail(op, "the state must have ", count, " entries, and has ", state.size());
+  return values;
+}
+
+}  // namespace samegrad::detail
