@@ -42,6 +42,7 @@ inline HostArray read_image(const std::filesystem::path& path) {
   file.read(0, file.size(), bytes.data());
   if (png) check_png_chunks(file, bytes.data());
 
+  namespace stb = samegrad_detail_stb;
   const auto size = static_cast<int>(file.size());
   int width = 0;
   int height = 0;
