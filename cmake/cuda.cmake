@@ -1,0 +1,63 @@
+# samegrad::cuda and samegrad::nccl, and the flags with which nvcc builds our own tests, examples and benchmarks.
+include(CMakeDependentOption)
+cmake_dependent_option(SAMEGRAD_NCCL "Provide samegrad::nccl, if NCCL is found" ON SAMEGRAD_CUDA OFF)
+option(SAMEGRAD_CUDA_PROGRAMS "Build the examples and benchmarks with nvcc, for --device cuda" OFF)
+
+samegrad_add_component(cuda PACKAGES CUDAToolkit CUDNN TARGETS CUDA::cublas CUDNN::CUDNN)
+samegrad_add_component(nccl PACKAGES CUDAToolkit CUDNN NCCL TARGETS CUDA::cublas CUDNN::CUDNN NCCL::NCCL)
+
+foreach(target samegrad_cuda samegrad_nccl)
+  if(NOT TARGET ${target})
+    continue()
+  endif()
+  # Before 3.25.2, CMake passes no standard to nvcc for cxx_std_20.
+  target_compile_options(${target} INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
+  if(SAMEGRAD_OPENMP)
+    # CPU kernels in a .cu file must be the ones that the .cpp files have.
+    target_compile_options(
+      ${target} INTERFACE $<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<TARGET_EXISTS:OpenMP::OpenMP_CXX>>:-Xcompiler=-fopenmp>)
+  endif()
+endforeach()
+
+if(SAMEGRAD_CUDA_PROGRAMS AND NOT TARGET samegrad::cuda)
+  message(FATAL_ERROR "SAMEGRAD_CUDA_PROGRAMS needs the CUDA Toolkit and cuDNN 9; CUDAToolkit_ROOT and CUDNN_ROOT say where")
+endif()
+
+# A language can only be enabled outside a function.
+macro(samegrad_enable_nvcc)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES ${ARGN} CACHE STRING "The GPUs to compile for")
+  endif()
+  if(NOT DEFINED CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    find_package(CUDAToolkit REQUIRED)
+    set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
+  endif()
+  enable_language(CUDA)
+endmacro()
+if(SAMEGRAD_CUDA_PROGRAMS)
+  # The oldest that CUDA 13 has; the driver compiles it for any newer GPU.
+  samegrad_enable_nvcc(75)
+endif()
+
+# What samegrad_dev is to the host compiler.
+function(samegrad_add_nvcc_flags target)
+  # nvcc only warns of some calls from device code to host code, and then leaves the calls out.
+  set(flags -Xcompiler=-Wall,-Wextra)
+  if(SAMEGRAD_WERROR)
+    list(APPEND flags -Werror=all-warnings)
+  endif()
+  if(SAMEGRAD_NATIVE AND SAMEGRAD_HAS_MARCH_NATIVE)
+    list(APPEND flags -Xcompiler=-march=native)
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${flags}>")
+  target_link_libraries(${target} PRIVATE samegrad::cuda samegrad_dev)
+endfunction()
+
+# Has nvcc compile the target's sources, if SAMEGRAD_CUDA_PROGRAMS is on.
+function(samegrad_build_for_cuda target)
+  if(SAMEGRAD_CUDA_PROGRAMS)
+    get_target_property(sources ${target} SOURCES)
+    set_source_files_properties(${sources} PROPERTIES LANGUAGE CUDA)
+    samegrad_add_nvcc_flags(${target})
+  endif()
+endfunction()
