@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "samegrad/core/shape.hpp"
@@ -33,12 +34,16 @@ class Fingerprint {
   std::uint64_t value_ = 0xcbf29ce484222325U;
 };
 
+struct DeviceKind;
+
 /// Bytes on this rank's device, to or from `peer`. Holding the storage keeps it alive while the transport uses it.
 struct Message {
   Ref<Storage> storage;
   std::byte* data;
   std::size_t bytes;
   int peer;
+  const DeviceKind* on = nullptr;  // with `device`, for a transport that must stage them through the host
+  int device = 0;
 };
 
 /// A collective in flight. Both calls throw on a failure or a timeout.
@@ -72,8 +77,10 @@ class Communicator : public Counted {
   /// Notes an operation that needed no communication, so that the next `meet` notices a rank that ran another.
   void trace(std::uint64_t operation) { history_ += operation; }
 
-  /// `agree` on a step, its details and all that was traced.
-  void meet(std::string_view step, Fingerprint details) { agree(step, details.add(step).add(history_).value()); }
+  /// `agree` on a step, its details and all that was traced since the last.
+  void meet(std::string_view step, Fingerprint details) {
+    agree(step, details.add(step).add(std::exchange(history_, 0)).value());
+  }
 
  private:
   std::uint64_t history_ = 0;

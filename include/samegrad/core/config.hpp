@@ -4,6 +4,7 @@
 /// Marks a function that both back ends may call: a scalar function or an optimizer's update rule.
 #ifdef __CUDACC__
 #define SG_HOST_DEVICE __host__ __device__
+#pragma nv_diag_suppress 1675  // "#pragma GCC unroll" is for the host compiler
 #else
 #define SG_HOST_DEVICE
 #endif

@@ -52,6 +52,8 @@ inline void check_broadcasts_to(const char* op, const Shape& source, const Shape
 
 /// Whether writing `to` element by element could change an element of `from` before it is read.
 SG_DETAIL_OUTLINE inline bool may_clobber(const Array& to, const Array& from) {
+  // Every rank must give the same answer, and none can see the others' pieces.
+  if (to.is_split() && from.is_split() && to.group().communicator) return to.pieces != from.pieces;
   const auto end = [](const Array& a) { return a.data() + footprint(a.shape, a.strides) * a.kind->item; };
   for (const Array& a : to.parts()) {
     for (const Array& b : from.parts()) {

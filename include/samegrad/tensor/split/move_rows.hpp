@@ -10,7 +10,7 @@
 namespace samegrad::detail {
 
 inline Message message(const Array& dense_array, int peer) {
-  return {dense_array.storage, dense_array.data(), dense_array.bytes(), peer};
+  return {dense_array.storage, dense_array.data(), dense_array.bytes(), peer, dense_array.kind->on, dense_array.device};
 }
 
 /// Copies rows out of one array, from wherever they lie, into arrays of this process. Every rank makes one, and names

@@ -1,0 +1,125 @@
+// Runs a model on several devices or processes, with the result of one device on the whole batch.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include "samegrad/nn/module.hpp"
+#include "samegrad/parallel/first_rank.hpp"
+#include "samegrad/parallel/gather.hpp"
+#include "samegrad/parallel/splitter.hpp"
+
+namespace samegrad {
+namespace detail {
+
+class [[nodiscard]] Deferral {
+ public:
+  explicit Deferral(Ref<Group> group) : group_(std::move(group)) { ++group_->deferrals; }
+  Deferral(const Deferral&) = delete;
+  Deferral& operator=(const Deferral&) = delete;
+  ~Deferral() { --group_->deferrals; }
+
+ private:
+  Ref<Group> group_;
+};
+
+/// Checks that a model lies on one device, of the kind `name` unless that is null, and prepares it for its group.
+SG_DETAIL_OUTLINE inline Splitter prepare_model(const Inventory& model, const char* name,
+                                                FunctionRef<Placement(int)> place, const ParallelSettings& settings) {
+  int home = -1;
+  for (const auto& entry : model.tensors) {
+    const Array& a = entry.variable->array;
+    if (name != nullptr && std::string_view(name) != a.kind->on->name) {
+      fail("DataParallel", entry.name, " is on ", a.device_name(), ", and the devices to work on are ", name);
+    }
+    if (!a.is_whole()) fail("DataParallel", entry.name, " is a split tensor; a model holds whole ones");
+    check_same_device("DataParallel", model.tensors[0].variable->array, a);
+    home = a.device;
+  }
+  Splitter splitter(place(home), settings, home);
+  if (splitter.group()->communicator) start_alike(*splitter.group(), model);
+  return splitter;
+}
+
+}  // namespace detail
+
+/// Splits batches by rows, and leaves the model as it is: `model` runs once in each process, on split tensors, and its
+/// gradients, buffers and random numbers are those of the whole batch. `model` must outlive this.
+///
+/// The strategy is `parallel::Local`, `Mpi` or `Nccl`, and the policies are any of `parallel::Reproducible`,
+/// `PerShardBatchNorm` and `Buckets`, or a `std::optional` of one. Across processes every rank must construct it, which
+/// gives them rank 0's weights, buffers and random state, and must then run the same operations on split tensors.
+template <class M, detail::Strategy S, detail::ParallelPolicy... Policies>
+class DataParallel {
+  static_assert(nn::Module<std::remove_const_t<M>>, "samegrad: DataParallel takes a module, declared with SG_MODULE");
+  using Kind = typename S::device_type;
+
+ public:
+  DataParallel(M& model, const S& strategy, const Policies&... policies)
+      : model_(&model), splitter_(prepare(model, strategy, policies...)) {}
+
+  /// The model's result on `split` arguments. Those that hold no tensor are passed as they are.
+  template <class... Arguments>
+  decltype(auto) operator()(Arguments&&... arguments) const {
+    using Passed = std::tuple<decltype(pass(std::forward<Arguments>(arguments)))...>;
+    return std::apply([this](auto&&... passed) { return (*model_)(std::forward<decltype(passed)>(passed)...); },
+                      Passed{pass(std::forward<Arguments>(arguments))...});
+  }
+
+  /// A copy of a batch whose rows along `dim` lie on the devices; or the same for each tensor in a vector, array,
+  /// tuple, pair, optional or map. Across processes `x` is this rank's rows, perhaps none, and the batch is all ranks'
+  /// rows in order. Gradients flow back to `x`. A 0-d tensor stays whole.
+  template <detail::HasTensors X>
+  auto split(const X& x, std::int64_t dim = 0) const {
+    return detail::each_tensor(x, [&]<class Y>(const Y& tensor) {
+      static_assert(std::is_void_v<Kind> || std::same_as<Kind, detail::DeviceOf<Y>>,
+                    "samegrad: the batch is on another kind of device than the DataParallel; write x.to(device)");
+      return Y(splitter_.split(tensor, dim, [&] { return detail::inventory_of(*model_); }));
+    });
+  }
+
+  M& module() const { return *model_; }
+
+  /// This process's number, and the number of processes.
+  int rank() const { return splitter_.group()->rank; }
+  int size() const { return splitter_.group()->ranks; }
+
+  /// While the result lives, `backward` leaves each shard's gradients where they are. The next `backward` that reaches
+  /// a parameter without it, or the next use of that gradient, sums them; on every rank.
+  detail::Deferral no_sync() const { return detail::Deferral(splitter_.group()); }
+
+  /// Runs `job` on rank 0 while the others wait. If it throws, all ranks do.
+  void on_first_rank(const std::function<void()>& job) const { detail::run_on_first_rank(*splitter_.group(), job); }
+
+  /// What this process has moved between devices, since construction or the last reset.
+  Traffic traffic() const { return splitter_.group()->traffic(); }
+  void reset_traffic() const { splitter_.group()->reset_traffic(); }
+
+ private:
+  static detail::Splitter prepare(M& model, const S& strategy, const Policies&... policies) {
+    detail::ParallelSettings settings;
+    (detail::configure(settings, policies), ...);
+    const char* kind = nullptr;
+    if constexpr (!std::is_void_v<Kind>) kind = Kind::name;
+    return detail::prepare_model(
+        detail::inventory_of(model), kind, [&](int home) { return placement_of(strategy, home); }, settings);
+  }
+
+  template <class X>
+  decltype(auto) pass(X&& argument) const {
+    if constexpr (detail::HasTensors<X>) {
+      return split(argument);
+    } else {
+      return std::forward<X>(argument);
+    }
+  }
+
+  M* model_;
+  detail::Splitter splitter_;
+};
+
+}  // namespace samegrad
