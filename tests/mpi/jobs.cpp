@@ -1,0 +1,82 @@
+// Whole MPI jobs, chosen by the first argument: one that owns MPI itself, and ones in which rank 1 misbehaves.
+#include "samegrad/mpi.hpp"
+
+#include <chrono>
+#include <csignal>
+#include <iostream>
+#include <stdexcept>
+#include <string>
+#include <thread>
+
+namespace sg = samegrad;
+using namespace std::chrono_literals;
+
+namespace {
+
+struct Scale {
+  sg::nn::Parameter<double, sg::Cpu> w;
+  SG_MODULE(w)
+
+  explicit Scale(int width) : w(sg::ones<double>({width})) {}
+  sg::Tensor<double> forward(const sg::Tensor<double>& x) const { return w * x; }
+};
+
+/// The sum of rank + 1 over the ranks of a strategy, as a gradient.
+double gradient_over(const sg::parallel::Mpi& mpi, int world_rank) {
+  Scale net(1);
+  const sg::DataParallel dp(net, mpi);
+  sum(dp(sg::full<double>({1, 1}, world_rank + 1))).backward();
+  return net.w.grad().value().item();
+}
+
+bool own_communicator() {
+  MPI_Init(nullptr, nullptr);
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm half = MPI_COMM_NULL;
+  MPI_Comm_split(MPI_COMM_WORLD, rank % 2, 0, &half);
+  const sg::parallel::Mpi part(half);
+  MPI_Comm_free(&half);
+
+  // A receive of the program's own, for any message, must not take one of the library's.
+  int received = 0;
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Irecv(&received, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &request);
+  const double of_part = gradient_over(part, rank);
+  const double of_all = gradient_over(sg::parallel::Mpi{}, rank) + gradient_over(sg::parallel::Mpi{}, rank);
+  const int sent = 7;
+  MPI_Send(&sent, 1, MPI_INT, rank, 0, MPI_COMM_WORLD);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+
+  const bool right = part.rank() == rank / 2 && part.size() == 2 - rank % 2 && of_part == (rank == 1 ? 2 : 4) &&
+                     of_all == 12 && received == sent;
+  MPI_Finalize();
+  return right;
+}
+
+void train_with_fault(const std::string& name) {
+  const int rank = sg::parallel::Mpi().rank();
+  const std::string fault = rank == 1 ? name : "";
+  Scale net(fault == "different_models" ? 3 : 2);
+  const sg::DataParallel dp(net, sg::parallel::Mpi({.timeout = name == "stuck" ? 2s : 100s}));
+  for (int step = 0; step < (fault == "fewer_steps" ? 2 : 3); ++step) {
+    sg::Tensor out = dp(sg::ones<double>({4, 2}));
+    if (step == 1 && fault == "different_operations") out = exp(out);
+    const sg::Tensor loss = sum(out);
+    if (step == 1 && fault == "throws") throw std::runtime_error("rank 1: the data ran out");
+    if (step == 1 && fault == "killed") std::raise(SIGKILL);
+    if (step == 1 && fault == "stuck") std::this_thread::sleep_for(10min);
+    loss.backward();
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  const std::string job = argc > 1 ? argv[1] : "";
+  if (job == "own_communicator") return own_communicator() ? 0 : 1;
+  train_with_fault(job);
+} catch (const std::exception& error) {
+  std::cerr << std::string(error.what()) + '\n';
+  return 1;
+}
