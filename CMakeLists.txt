@@ -8,6 +8,7 @@ project(
 option(SAMEGRAD_OPENMP "Run CPU kernels on several threads, if OpenMP is found" ON)
 option(SAMEGRAD_IO "Provide samegrad::io, if nlohmann/json is found" ON)
 option(SAMEGRAD_DATA "Provide samegrad::data, if zlib and stb_image are found" ON)
+option(SAMEGRAD_DLPACK "Provide samegrad::dlpack, if DLPack is found" ON)
 option(SAMEGRAD_MPI "Provide samegrad::mpi, if MPI is found" ON)
 option(SAMEGRAD_CUDA "Provide samegrad::cuda, if the CUDA libraries are found" ON)
 option(SAMEGRAD_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
@@ -42,8 +43,9 @@ endif()
 
 samegrad_add_component(io PACKAGES nlohmann_json TARGETS nlohmann_json::nlohmann_json)
 samegrad_add_component(data PACKAGES ZLIB StbImage TARGETS ZLIB::ZLIB StbImage::StbImage)
+samegrad_add_component(dlpack PACKAGES dlpack TARGETS dlpack::dlpack)
 samegrad_add_component(mpi PACKAGES MPI TARGETS MPI::MPI_CXX)
-include(cmake/cuda.cmake OPTIONAL)
+include(cmake/cuda.cmake)
 
 if(SAMEGRAD_INSTALL)
   include(cmake/install.cmake)

@@ -11,6 +11,7 @@ from conan.tools.files import copy
 COMPONENTS = {
     "io": ["nlohmann_json/[>=3.11 <4]"],
     "data": ["zlib/[>=1.2.11 <2]", "stb/[>=cci.20220909]"],
+    "dlpack": ["dlpack/[>=0.6 <2]"],
     "mpi": ["openmpi/[>=4.1 <6]"],
 }
 

@@ -33,7 +33,7 @@ for route; do
       cmake -S "$root" -B "$work/library" -G Ninja --log-level=WARNING
       cmake --install "$work/library" --prefix "$work/first" >/dev/null
       mv "$work/first" "$work/moved"
-      use_cmake -DCMAKE_PREFIX_PATH="$work/moved" -DCOMPONENTS="io;data;mpi"
+      use_cmake -DCMAKE_PREFIX_PATH="$work/moved" -DCOMPONENTS="io;data;dlpack;mpi"
       ;;
     conan)
       export CONAN_HOME=$work/conan
