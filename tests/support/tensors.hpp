@@ -21,9 +21,8 @@ namespace test {
 #ifdef SG_TEST_CUDA
 using Device = sg::Cuda;
 
-inline const auto skip_without_gpu = reason_to_skip_all = []() -> const char* {
-  return sg::cuda::device_count() > 0 ? nullptr : "there is no GPU";
-};
+inline const auto skip_without_gpu =
+    reason_to_skip_all = []() -> const char* { return sg::cuda::device_count() > 0 ? nullptr : "there is no GPU"; };
 #else
 using Device = sg::Cpu;
 #endif
@@ -135,7 +134,7 @@ void check_fixture(const Fixture& fixture, const std::string& name, const std::t
   for (const bool scatter : {false, true}) {
     INFO(name << " in " << to_string(sg::dtype_of<T>) << (scatter ? ", on scattered inputs" : ""));
     Tensors<T> inputs;
-    for (std::size_t i = 0; fixture.contains(key(".in", i)); ++i) {
+    for (std::size_t i = 0; i == 0 || fixture.contains(key(".in", i)); ++i) {
       const Tensor<T> input = make<T>(fixture[key(".in", i)]);
       inputs.push_back(scatter ? scattered(input) : input);
       if (fixture.contains(key(".grad", i))) inputs.back().requires_grad_();

@@ -1,47 +1,97 @@
-// The hook through which a tool can watch every operation.
+// The hook through which a tool can watch every operation. With no tool it costs one test of a thread-local pointer.
 #pragma once
 
 #include <span>
+#include <utility>
 
 #include "samegrad/core/array.hpp"
 
 namespace samegrad::detail {
 
-/// Scopes nest: a node's backward holds the operations that it runs.
+class OpScope;
+
+/// While this is positive, each elementwise function on this thread runs alone and at once, so that it can be blamed.
+inline int& unfused_scopes() {
+  thread_local int count = 0;
+  return count;
+}
+
+/// Watches the thread that made it, until it is destroyed there or stops.
 class Observer {
  public:
-  virtual void enter(const char* op, bool backward) = 0;
-  /// The innermost scope has made or written these, some of which may be undefined.
-  virtual void produced(std::span<const Array> results) = 0;
-  virtual void leave() noexcept = 0;
+  Observer(const Observer&) = delete;
+  Observer& operator=(const Observer&) = delete;
 
-  /// This thread's observer, if any.
-  static Observer*& current() {
+ protected:
+  Observer() : next_(std::exchange(first(), this)) {}
+  ~Observer() { stop_watching(); }
+
+  void stop_watching() {
+    Observer** link = &first();
+    while (*link != nullptr && *link != this) link = &(*link)->next_;
+    if (*link == this) *link = next_;
+  }
+
+ private:
+  friend class OpScope;
+
+  virtual void entered(const OpScope& /*scope*/) {}
+  /// The operation has made or written `result`.
+  virtual void produced(const OpScope& scope, const Array& result) = 0;
+  virtual void left(const OpScope& /*scope*/) noexcept {}
+
+  static Observer*& first() {
     thread_local Observer* observer = nullptr;
     return observer;
   }
 
- protected:
-  ~Observer() = default;
+  Observer* next_;
 };
 
+/// Lasts as long as one operation. Scopes nest: a node's backward holds the operations that it runs.
 class OpScope {
  public:
-  explicit OpScope(const char* op, bool backward = false) : observer_(Observer::current()) {
-    if (observer_ != nullptr) observer_->enter(op, backward);
+  explicit OpScope(const char* name, bool is_backward = false)
+      : op(name), backward(is_backward), watched_(Observer::first() != nullptr) {
+    if (watched_) enter();
   }
   OpScope(const OpScope&) = delete;
   OpScope& operator=(const OpScope&) = delete;
   ~OpScope() {
-    if (observer_ != nullptr) observer_->leave();
+    if (watched_) leave();
   }
 
+  /// Reports what the operation has made or written. Undefined arrays are passed over.
   void produced(std::span<const Array> results) const {
-    if (observer_ != nullptr) observer_->produced(results);
+    if (watched_) report(results);
   }
+
+  const char* const op;
+  const bool backward;
+  const OpScope* outer = nullptr;
 
  private:
-  Observer* observer_;
+  static const OpScope*& innermost() {
+    thread_local const OpScope* scope = nullptr;
+    return scope;
+  }
+
+  SG_DETAIL_OUTLINE void enter() {
+    outer = innermost();
+    for (Observer* o = Observer::first(); o != nullptr; o = o->next_) o->entered(*this);
+    innermost() = this;
+  }
+  SG_DETAIL_OUTLINE void report(std::span<const Array> results) const {
+    for (const Array& result : results) {
+      for (Observer* o = Observer::first(); o != nullptr && result.defined(); o = o->next_) o->produced(*this, result);
+    }
+  }
+  SG_DETAIL_OUTLINE void leave() const noexcept {
+    innermost() = outer;
+    for (Observer* o = Observer::first(); o != nullptr; o = o->next_) o->left(*this);
+  }
+
+  const bool watched_;
 };
 
 }  // namespace samegrad::detail

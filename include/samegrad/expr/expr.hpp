@@ -144,6 +144,9 @@ struct ExprAccess {
       ExprWriter writer(F::name, out.shape_, out.operands_);
       C* constants = out.constants_;
       (append<X>(F::name, writer, constants, x), ...);
+      if constexpr (!(TermOf<X, C>::fuses || ...)) {
+        if (unfused_scopes() > 0) value_of(out);
+      }
       return out;
     }
   }

@@ -49,7 +49,7 @@ SG_DETAIL_BINARY(maximum, numbers, larger(a, b), a == b ? g / 2 : a < b ? K(0) :
 SG_DETAIL_BINARY(minimum, numbers, smaller(a, b), a == b ? g / 2 : a > b ? K(0) : g, a == b ? g / 2 : a < b ? K(0) : g)
 SG_DETAIL_BINARY(clamp_min, numbers, larger(a, b), a >= b ? g : K(0), a < b ? g : K(0))
 SG_DETAIL_BINARY(clamp_max, numbers, smaller(a, b), a <= b ? g : K(0), a > b ? g : K(0))
-/// `a`, kept from `b` to `c`.
+/// `a`, kept from `b` to `c`. On a bound `a` gets the gradient, as in PyTorch up to 2.13.
 SG_DETAIL_TERNARY(clamp, numbers, smaller(larger(a, b), c),
                   a >= b && a <= c ? g : K(0), a < b && b < c ? g : K(0), a > c || c < b ? g : K(0))
 SG_DETAIL_BINARY(atan2, floats, math::atan2(a, b),

@@ -13,8 +13,14 @@
 namespace samegrad {
 
 /// Until the end of the scope, an operation on this thread throws `Error` if its result, forward or backward, holds a
-/// NaN. Every result is copied to the host and read, so this is for finding a fault and not for training.
+/// NaN, even one that a later `where` would drop. Expressions do not fuse and every result is read on the host, so this
+/// is for finding a fault and not for training.
 class [[nodiscard]] DetectAnomaly final : detail::Observer {
+ public:
+  DetectAnomaly() { ++detail::unfused_scopes(); }
+  ~DetectAnomaly() { --detail::unfused_scopes(); }
+
+ private:
   void produced(const detail::OpScope& scope, const detail::Array& result) override {
     detail::Index count = 0;
     for (const detail::Array& part : result.parts()) count += count_nans(part);
