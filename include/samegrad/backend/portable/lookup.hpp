@@ -1,0 +1,184 @@
+// Kernels that read a table through indices, and that add up into one. Writers to one place are found by sorting the
+// indices, so there are no atomics and sums have a fixed order. An index outside the table reads 0 and writes nothing.
+#pragma once
+
+#include "samegrad/backend/portable/sort.hpp"
+#include "samegrad/core/elementwise.hpp"
+#include "samegrad/core/function_ref.hpp"
+#include "samegrad/core/layout.hpp"
+
+namespace samegrad::detail {
+
+/// A table [outer, choices, inner] and picks from it [outer, count, inner].
+struct Lookup {
+  Index outer;
+  Index choices;
+  Index count;
+  Index inner;
+  bool shared;  ///< one list of `count` indices serves every line; otherwise each pick has its own index
+
+  Lines index_lines() const { return shared ? Lines{1, count, 1} : Lines{outer, count, inner}; }
+};
+
+/// The picks that name one place in the table, in their order.
+struct Namers {
+  const SortEntry* first;
+  const SortEntry* end;
+};
+
+/// An index whose lines have been sorted.
+struct SortedIndex {
+  const SortEntry* entries;
+  const Index* starts;  ///< if the index is shared, where each choice's entries begin, and then the last one's end
+
+  SG_HOST_DEVICE Namers namers(const Lookup& at, Index outer, Index choice, Index column) const {
+    if (at.shared) return {entries + starts[choice], entries + starts[choice + 1]};
+    const SortEntry* line = entries + (outer * at.inner + column) * at.count;
+    const std::uint64_t key = sort_key(choice);
+    const SortEntry* first = line + entries_before(line, at.count, {key, 0});
+    const SortEntry* end = first;
+    while (end != line + at.count && end->key == key) ++end;
+    return {first, end};
+  }
+};
+
+struct FindStarts {
+  const SortEntry* entries;
+  Index count;
+  Index* starts;
+
+  SG_HOST_DEVICE void operator()(Index choice) const {
+    starts[choice] = entries_before(entries, count, {sort_key(choice), 0});
+  }
+};
+
+/// Sorts `index`, and lends the result to `use`.
+template <class D>
+SG_DETAIL_OUTLINE void with_sorted_index(Exec<D> on, const Lookup& at, const std::int64_t* index,
+                                         FunctionRef<void(SortedIndex)> use) {
+  const SortedLines sorted(on, index, at.index_lines(), at.count, false);
+  const Index bounds = at.shared ? at.choices + 1 : 0;
+  const Ref<Storage> scratch = Runtime<D>::allocate(on.device, static_cast<std::size_t>(bounds) * sizeof(Index));
+  auto* starts = reinterpret_cast<Index*>(scratch->data());
+  for_each(on, bounds, FindStarts{sorted.entries(), at.count, starts}, 32);
+  use({sorted.entries(), starts});
+}
+
+// These write an output [outer, length(), inner]. Each call is given one row, and a cursor over some or all of its
+// columns: over just one, unless the index is shared.
+
+template <class T>
+struct TakeColumns {
+  using Compute = Arithmetic<T>;
+
+  Lookup at;
+  const std::int64_t* index;
+  const T* table;
+  T* picks;
+
+  SG_HOST_DEVICE Index length() const { return at.count; }
+
+  template <class Cursor>
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index outer, Index pick, Cursor c) const {
+    using V = decltype(c.load(table));
+    const Index row = (outer * at.count + pick) * at.inner;
+    const Index choice = index[at.shared ? pick : row + c.column];
+    const bool found = choice >= 0 && choice < at.choices;
+    const T* from = table + (found ? (outer * at.choices + choice) * at.inner : 0);
+    for (; c.more(); c.next()) c.store(picks + row, found ? c.load(from) : V{});
+  }
+};
+
+template <class T>
+struct SumColumns {
+  using Compute = LineSum<T>;
+
+  Lookup at;
+  Index skipped;  ///< this choice gets 0
+  SortedIndex sorted;
+  const T* picks;
+  T* table;
+
+  SG_HOST_DEVICE Index length() const { return at.choices; }
+
+  template <class Cursor>
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index outer, Index choice, Cursor c) const {
+    Namers namers = sorted.namers(at, outer, choice, c.column);
+    if (choice == skipped) namers.end = namers.first;
+    const T* from = picks + outer * at.count * at.inner;
+    for (; c.more(); c.next()) {
+      decltype(c.load(from)) sum{};
+      for (const SortEntry* e = namers.first; e != namers.end; ++e) sum += c.load(from + e->position * at.inner);
+      c.store(table + (outer * at.choices + choice) * at.inner, sum);
+    }
+  }
+};
+
+/// For each place in the table, the last pick that names it, or -1.
+struct LastNamer {
+  using Compute = std::int64_t;
+
+  Lookup at;
+  SortedIndex sorted;
+  std::int64_t* out;
+
+  SG_HOST_DEVICE Index length() const { return at.choices; }
+
+  template <class Cursor>
+  SG_HOST_DEVICE void operator()(Index outer, Index choice, Cursor c) const {
+    const Namers namers = sorted.namers(at, outer, choice, c.column);
+    const Index last = namers.first != namers.end ? namers.end[-1].position : -1;
+    for (; c.more(); c.next()) c.store(out + (outer * at.choices + choice) * at.inner, last);
+  }
+};
+
+template <class F>
+struct LookupByRow {
+  using Compute = typename F::Compute;
+
+  F columns;
+
+  template <class Team>
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index row, Team team) const {
+    columns(row / columns.length(), row % columns.length(), team.across(columns.at.inner));
+  }
+};
+
+/// Each task takes `run` consecutive elements, and divides only to find the first.
+template <class F, Index run>
+struct LookupByElement {
+  F columns;
+  Index elements;
+
+  SG_HOST_DEVICE void operator()(Index task) const {
+    const Index inner = columns.at.inner;
+    const Index row = task * run / inner;
+    Index outer = row / columns.length();
+    Index position = row % columns.length();
+    Index column = task * run % inner;
+    for (Index left = lesser(run, elements - task * run); left > 0; --left) {
+      columns(outer, position, ScalarCursor<typename F::Compute, 1>{column, column + 1});
+      if (++column < inner) continue;
+      column = 0;
+      if (++position < columns.length()) continue;
+      position = 0;
+      ++outer;
+    }
+  }
+};
+
+/// Rows of floats that are long enough and have one index each go to teams, and anything else goes element by element.
+template <class D, class F>
+void run_lookup(Exec<D> on, const F& columns) {
+  const Index rows = columns.at.outer * columns.length();
+  if constexpr (Floating<typename F::Compute>) {
+    if (columns.at.shared && columns.at.inner >= 16) {
+      return for_each_row(on, rows, LookupByRow<F>{columns}, columns.at.inner);
+    }
+  }
+  constexpr Index run = Runtime<D>::is_host ? 256 : 1;  // a GPU wants neighbouring threads on neighbouring elements
+  const Index elements = rows * columns.at.inner;
+  for_each(on, ceil_div(elements, run), LookupByElement<F, run>{columns, elements}, 8 * run);
+}
+
+}  // namespace samegrad::detail

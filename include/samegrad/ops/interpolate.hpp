@@ -1,0 +1,146 @@
+// Resizes signals, images and volumes, one dimension at a time.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "samegrad/ops/reduce_sum.hpp"
+#include "samegrad/ops/take.hpp"
+
+namespace samegrad {
+
+/// `linear`, `bilinear` and `trilinear` take 1, 2 and 3 spatial dimensions, and `bicubic` takes 2.
+enum class InterpolateMode : std::uint8_t { nearest, nearest_exact, linear, bilinear, trilinear, bicubic };
+
+/// Give `size` or `scale_factor`, with one value for all spatial dimensions or one for each.
+struct InterpolateOptions {
+  Shape size = {};
+  /// At most three factors: `2` or `{2, 0.5}`.
+  struct Factors {
+    double values[3] = {};
+    int count = 0;
+
+    Factors() = default;
+    template <detail::Number... S>
+    requires(sizeof...(S) <= 3) Factors(S... factors)  // NOLINT(google-explicit-constructor)
+        : values{static_cast<double>(factors)...}, count(sizeof...(S)) {}
+  } scale_factor{};
+  InterpolateMode mode = InterpolateMode::nearest;
+  bool align_corners = false;
+};
+
+namespace detail::indexing {
+
+/// Which elements of one dimension make each of the resized one. Entry `tap * to + j` is a tap of position j.
+struct Taps {
+  InterpolateMode mode;
+  bool align_corners;
+  Index from;
+  Index to;
+  double step;  ///< between positions of the result, in elements of the input
+
+  SG_HOST_DEVICE Index count() const {
+    return mode <= InterpolateMode::nearest_exact ? 1 : mode == InterpolateMode::bicubic ? 4 : 2;
+  }
+
+  SG_HOST_DEVICE double centre(Index entry) const {
+    const auto j = static_cast<double>(entry % to);
+    if (count() == 1) {
+      // In float, as PyTorch has it: where the product is nearly whole, the precision decides the pixel.
+      return static_cast<float>((mode == InterpolateMode::nearest ? j : j + 0.5) * static_cast<float>(step));
+    }
+    const double place = align_corners ? j * step : (j + 0.5) * step - 0.5;
+    return place < 0 && count() == 2 ? 0 : place;
+  }
+
+  /// Before it is clamped to the input.
+  SG_HOST_DEVICE double place(Index entry) const {
+    const Index tap = entry / to - (count() == 4 ? 1 : 0);
+    return std::floor(centre(entry)) + static_cast<double>(tap);
+  }
+};
+
+struct TapIndex {
+  Taps taps;
+
+  SG_HOST_DEVICE Index operator()(Index entry) const {
+    const auto place = static_cast<Index>(taps.place(entry));
+    return place < 0 ? 0 : lesser(place, taps.from - 1);
+  }
+};
+
+struct TapWeight {
+  Taps taps;
+
+  SG_HOST_DEVICE double operator()(Index entry) const {
+    const double x = std::fabs(taps.place(entry) - taps.centre(entry));
+    if (taps.count() == 2) return 1 - x;
+    constexpr double a = -0.75;  // Keys's cubic convolution (1981), with PyTorch's constant
+    return x <= 1 ? ((a + 2) * x - (a + 3)) * x * x + 1 : ((a * x - 5 * a) * x + 8 * a) * x - 4 * a;
+  }
+};
+
+/// One `Taps` for each spatial dimension.
+SG_DETAIL_OUTLINE inline std::vector<Taps> plan_taps(const Shape& shape, const InterpolateOptions& options) {
+  using Mode = InterpolateMode;
+  constexpr const char* op = "interpolate";
+  const int spatial = shape.rank() - 2;
+  const Mode mode = options.mode;
+  const int wanted = mode == Mode::linear ? 1 : mode == Mode::trilinear ? 3 : mode > Mode::linear ? 2 : spatial;
+  if (spatial < 1 || spatial > 3 || spatial != wanted) {
+    fail(op, "the input must be [N, C, ...] with ", mode < Mode::linear ? "1 to 3" : text(wanted),
+         " spatial dimensions for this mode, got ", shape);
+  }
+  if (options.align_corners && mode < Mode::linear) fail(op, "align_corners does not apply to the nearest modes");
+  const bool sized = !options.size.empty();
+  if (sized == (options.scale_factor.count > 0)) fail(op, "give either size or scale_factor");
+  const int given = sized ? options.size.rank() : options.scale_factor.count;
+  if (given != 1 && given != spatial) fail(op, given, " sizes or factors do not fit the input ", shape);
+
+  std::vector<Taps> plan;
+  for (int i = 0; i < spatial; ++i) {
+    const auto from = static_cast<double>(shape[i + 2]);
+    const double factor = options.scale_factor.values[i % given];
+    const double to = sized ? static_cast<double>(options.size[i % given]) : std::floor(from * factor);
+    if (!(from >= 1 && to >= 1 && to < 0x1p40)) fail(op, "cannot resize dimension ", i + 2, " of ", shape, " to ", to);
+    double step = sized ? from / to : 1 / factor;
+    if (options.align_corners) step = to > 1 ? (from - 1) / (to - 1) : 0;
+    plan.push_back({mode, options.align_corners, shape[i + 2], static_cast<Index>(to), step});
+  }
+  return plan;
+}
+
+template <class T, class D>
+SG_DETAIL_OUTLINE Tensor<T, D> resized(const Tensor<T, D>& x, int dim, const Taps& taps) {
+  const int device = array_of(x).device;
+  const Array index = tabulated<std::int64_t, D>(device, {taps.count() * taps.to}, TapIndex{taps});
+  Tensor<T, D> picks = take({"interpolate", dim, true}, x, index);
+  if (taps.count() == 1) return picks;
+  if constexpr (Floating<T>) {
+    Shape shape = with_extent(x.shape(), dim, taps.to);
+    shape.insert(dim, taps.count());
+    Shape along = repeated(shape.rank(), 1);
+    along[dim] = taps.count();
+    along[dim + 1] = taps.to;
+    return sum(picks.reshape(shape) * wrap<T, D>(tabulated<T, D>(device, along, TapWeight{taps})), dim);
+  } else {
+    fail("interpolate", "only the nearest modes can resize a tensor of ", dtype_of<T>);
+  }
+}
+
+}  // namespace detail::indexing
+
+/// Resizes the dimensions after the first two of [N, C, ...]: `interpolate(x, {.scale_factor = 2})`.
+template <TensorLike X>
+detail::TensorOf<X> interpolate(const X& x, const InterpolateOptions& options) {
+  using T = detail::ElementOf<X>;
+  const std::vector<detail::indexing::Taps> plan = detail::indexing::plan_taps(x.shape(), options);
+  auto out = cast<detail::Wide<T>>(x);
+  for (int dim = x.shape().rank() - 1; dim >= 2; --dim) {
+    out = detail::indexing::resized(out, dim, plan[static_cast<std::size_t>(dim - 2)]);
+  }
+  return cast<T>(out);
+}
+
+}  // namespace samegrad

@@ -1,0 +1,110 @@
+// Copies that reverse, rotate or repeat the elements along a dimension.
+#pragma once
+
+#include <cstdint>
+
+#include "samegrad/ops/take.hpp"
+
+namespace samegrad {
+namespace detail::indexing {
+
+/// Which of a dimension's elements goes to position i of the result.
+struct Source {
+  enum Rule : std::uint8_t { wrapped, reflected, clamped, reversed, stretched };
+
+  Rule rule;
+  Index extent;
+  Index amount;  ///< where the first element goes; if `stretched`, how often each appears
+
+  SG_HOST_DEVICE Index operator()(Index i) const {
+    if (rule == reversed) return extent - 1 - i;
+    if (rule == stretched) return i / amount;
+    const Index j = i - amount;
+    if (rule == wrapped) return (j % extent + extent) % extent;
+    if (rule == reflected) return j < 0 ? -j : lesser(j, 2 * (extent - 1) - j);
+    return j < 0 ? 0 : lesser(j, extent - 1);
+  }
+};
+
+/// Rearranges one dimension after another. The result never shares memory with the input.
+template <class T, class D>
+struct Remapper {
+  const char* op;
+  Tensor<T, D> x;
+  bool copied = false;
+
+  SG_DETAIL_OUTLINE void apply(int dim, Index length, Source::Rule rule, Index amount = 0) {
+    check_shape(op, with_extent(x.shape(), dim, length));
+    const Array index = tabulated<std::int64_t, D>(array_of(x).device, {length}, Source{rule, x.size(dim), amount});
+    x = take({op, dim, true}, x, index);
+    copied = true;
+  }
+
+  void repeat(int dim, Index times, Source::Rule rule) {
+    if (times < 0) fail(op, "the number of repeats cannot be negative, got ", times);
+    check_shape(op, {x.size(dim), times});
+    if (times != 1) apply(dim, x.size(dim) * times, rule, rule == Source::stretched ? times : 0);
+  }
+
+  Tensor<T, D> result() const { return copied ? x : x.clone(); }
+};
+
+}  // namespace detail::indexing
+
+/// Reverses the order along each of `dims`.
+template <TensorLike X>
+detail::TensorOf<X> flip(const X& x, const Shape& dims) {
+  detail::indexing::Remapper<detail::ElementOf<X>, detail::DeviceOf<X>> out{"flip", x};
+  unsigned seen = 0;
+  for (const std::int64_t dim : dims) {
+    const int d = detail::wrap_dim("flip", dim, x.shape());
+    if ((seen >> d & 1U) != 0) detail::fail("flip", dims, " names a dimension of ", x.shape(), " twice");
+    seen |= 1U << d;
+    out.apply(d, x.size(d), detail::indexing::Source::reversed);
+  }
+  return out.result();
+}
+
+/// Moves the elements `shifts[i]` places along `dims[i]`. Those that leave at one end come back at the other.
+template <TensorLike X>
+detail::TensorOf<X> roll(const X& x, const Shape& shifts, const Shape& dims) {
+  if (shifts.size() != dims.size()) detail::fail("roll", "give a shift for each dimension: ", shifts, " and ", dims);
+  detail::indexing::Remapper<detail::ElementOf<X>, detail::DeviceOf<X>> out{"roll", x};
+  for (int i = 0; i < dims.rank(); ++i) {
+    const int d = detail::wrap_dim("roll", dims[i], x.shape());
+    if (x.size(d) > 0) out.apply(d, x.size(d), detail::indexing::Source::wrapped, shifts[i] % x.size(d));
+  }
+  return out.result();
+}
+
+/// Rolls the elements in row-major order.
+template <TensorLike X>
+detail::TensorOf<X> roll(const X& x, std::int64_t shift) {
+  return roll(x.flatten(), {shift}, {0}).reshape(x.shape());
+}
+
+/// Tiles `x`, `repeats[d]` times along each dimension. Extra entries add dimensions at the front.
+template <TensorLike X>
+detail::TensorOf<X> repeat(const X& x, const Shape& repeats) {
+  if (repeats.rank() < x.dim()) detail::fail("repeat", repeats, " needs an entry for each dimension of ", x.shape());
+  detail::indexing::Remapper<detail::ElementOf<X>, detail::DeviceOf<X>> out{"repeat", x};
+  while (out.x.dim() < repeats.rank()) out.x = out.x.unsqueeze(0);
+  for (int d = repeats.rank() - 1; d >= 0; --d) out.repeat(d, repeats[d], detail::indexing::Source::wrapped);
+  return out.result();
+}
+
+/// Each slice along `dim`, `repeats` times in a row.
+template <TensorLike X>
+detail::TensorOf<X> repeat_interleave(const X& x, std::int64_t repeats, std::int64_t dim) {
+  detail::indexing::Remapper<detail::ElementOf<X>, detail::DeviceOf<X>> out{"repeat_interleave", x};
+  out.repeat(detail::wrap_dim(out.op, dim, x.shape()), repeats, detail::indexing::Source::stretched);
+  return out.result();
+}
+
+/// The same for the elements in row-major order, in one dimension.
+template <TensorLike X>
+detail::TensorOf<X> repeat_interleave(const X& x, std::int64_t repeats) {
+  return repeat_interleave(x.flatten(), repeats, 0);
+}
+
+}  // namespace samegrad
