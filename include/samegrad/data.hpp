@@ -6,5 +6,6 @@
 #include "samegrad/data/image_folder.hpp"
 #include "samegrad/data/loader.hpp"
 #include "samegrad/data/readers.hpp"
+#include "samegrad/data/subset.hpp"
 #include "samegrad/data/transforms.hpp"
 #include "samegrad/samegrad.hpp"
