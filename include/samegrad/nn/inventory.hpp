@@ -56,7 +56,7 @@ class Inventory {
     std::size_t depth;
     std::size_t first;
     std::size_t end = 0;
-    int dimensions = 0;  // the 2 of Conv2d
+    const char* alias = nullptr;  // the class's `samegrad_name`, if users know it by an alias
   };
 
   std::vector<Entry> tensors;
@@ -85,6 +85,12 @@ class Inventory {
     if (handle_of(tensor)) tensors.push_back({path_, handle_of(tensor).get(), is_parameter});
   }
 
+  /// Lets a state have this key, which `load` then skips.
+  SG_DETAIL_OUTLINE void ignore(std::string_view name) {
+    const Scope scope(*this, name);
+    ignored_.push_back(path_);
+  }
+
   SG_DETAIL_OUTLINE void begin_module(const char* signature) {
     if (!describes) return;
     const std::size_t parent = open_.empty() ? 0 : open_.back().path_length;
@@ -107,7 +113,8 @@ class Inventory {
     return state;
   }
 
-  SG_DETAIL_OUTLINE LoadResult load(const StateDict& state, LoadOptions options) const {
+  SG_DETAIL_OUTLINE LoadResult load(StateDict state, LoadOptions options) const {
+    for (const std::string& name : ignored_) state.erase(name);
     std::vector<NamedArray> targets;
     for (const Entry& entry : tensors) {
       // Many published checkpoints are older than BatchNorm's counter, and PyTorch loads them too.
@@ -143,8 +150,7 @@ class Inventory {
         frozen += tensors[i].is_parameter && !variable.requires_grad() ? variable.array.numel() : 0;
       }
       if (line.depth > 0) out += text("\n", std::string(2 * line.depth, ' '), line.name, ": ");
-      out += class_name(line.signature);
-      if (line.dimensions > 0) out += text(line.dimensions, "d");
+      out += line.alias != nullptr ? line.alias : class_name(line.signature);
       if (!line.details.empty()) out += text("(", line.details, ")");
       if (count == 0) continue;
       out += text(" [", with_commas(count), count == 1 ? " parameter" : " parameters",
@@ -161,6 +167,7 @@ class Inventory {
 
   std::string path_;
   std::vector<Open> open_;
+  std::vector<std::string> ignored_;
 };
 
 }  // namespace samegrad::detail

@@ -169,8 +169,8 @@ void collect(Inventory& out, std::string_view name, const X& member) {
     const Inventory::Scope scope(out, name);
     if constexpr (nn::Module<X>) {
       out.begin_module(signature_naming<X>());
-      if constexpr (requires { X::samegrad_dimensions; }) {
-        if (out.describes) out.modules.back().dimensions = X::samegrad_dimensions;
+      if constexpr (requires { X::samegrad_name; }) {
+        if (out.describes) out.modules.back().alias = X::samegrad_name;
       }
       if constexpr (requires { std::string(member.extra_repr()); }) {
         if (out.describes) out.modules.back().details = member.extra_repr();

@@ -1,43 +1,11 @@
 // Kernels for batch normalisation of a dense matrix with a row for each pixel and a column for each channel.
-// A sum down the columns takes two steps: chunks of rows in the compute type, and then the chunks in double.
 #pragma once
 
-#include "samegrad/core/team.hpp"
+#include <cstdint>
+
+#include "samegrad/backend/portable/chunks.hpp"
 
 namespace samegrad::detail {
-
-/// A matrix cut into chunks of rows, short enough to add in float.
-struct Chunks {
-  static constexpr Index height = 128;
-
-  Index rows;
-  Index columns;
-
-  SG_HOST_DEVICE Index count() const { return (rows + height - 1) / height; }
-  SG_HOST_DEVICE Index rows_in(Index chunk) const { return lesser(height, rows - chunk * height); }
-  SG_HOST_DEVICE Index start_of(Index chunk) const { return chunk * height * columns; }
-};
-
-/// Adds the `count` rows of `partial` in double. Its own rows are bands of columns.
-template <class W, class Out>
-struct AddChunks {
-  using Compute = double;
-  static constexpr Index band = 32;
-
-  Index count;
-  Index columns;
-  const W* partial;
-  Out* total;
-
-  template <class Team>
-  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index b, Team team) const {
-    for (auto c = team.across(lesser(band, columns - b * band)); c.more(); c.next()) {
-      auto sum = spread(team, 0);
-      for (Index chunk = 0; chunk < count; ++chunk) sum += c.load(partial + chunk * columns + b * band);
-      c.store(total + b * band, sum);
-    }
-  }
-};
 
 /// For each chunk, three rows: a pivot, and the sums of the differences from it and of their squares. The pivot is the
 /// chunk's first row, so a large mean costs no precision.
@@ -75,7 +43,7 @@ struct ChunkMoments {
 template <class W>
 struct MergeMoments {
   using Compute = double;
-  static constexpr Index band = 32;
+  static constexpr Index band = Chunks::band;
 
   Chunks chunks;
   const W* partial;
@@ -105,6 +73,74 @@ struct MergeMoments {
       c.store(moments + 2 * columns + b * band, squares);
     }
   }
+};
+
+struct Moments {
+  double count = 0;
+  double mean = 0;
+  double squares = 0;
+};
+
+/// One channel of the shards [first, end) of `MergeMoments`'s results together (Chan, Golub and LeVeque, 1979).
+SG_HOST_DEVICE inline Moments pooled_moments(const double* shards, Index first, Index end, Index columns) {
+  Moments all;
+  for (const double* part = shards + 3 * first * columns; first < end; ++first, part += 3 * columns) {
+    if (part[0] == 0) continue;
+    const double shift = part[columns] - all.mean;
+    const double share = part[0] / (all.count + part[0]);
+    all.squares += part[2 * columns] + shift * shift * all.count * share;
+    all.mean += shift * share;
+    all.count += part[0];
+  }
+  return all;
+}
+
+/// For each channel, turns statistics into the coefficients of `ScaleChannels` and updates the running ones. Shards are
+/// normalised in `groups`: all together, or each alone.
+template <class W>
+struct PrepareChannels {
+  Index columns;
+  Index shards;  ///< 0 to normalise with the running statistics
+  Index groups;
+  double eps;
+  double momentum;
+  const std::int64_t* batches;  ///< if not null, the momentum is one over this
+  const double* moments;
+  const W* weight;  ///< may be null, as may the next three
+  const W* bias;
+  W* running_mean;
+  W* running_var;
+  W* coefficients;
+  double* statistics;  ///< three rows a group: the count, the mean and one over the standard deviation
+
+  SG_HOST_DEVICE void operator()(Index c) const {
+    const Moments all = pooled_moments(moments + (shards > 0 ? c : 0), 0, shards, columns);
+    for (Index g = 0; g < groups; ++g) {
+      const Moments m = groups > 1 ? pooled_moments(moments + c, g, g + 1, columns) : all;
+      const double mean = shards > 0 ? m.mean : running_mean[c];
+      const double inverse_std =
+          1 / math::sqrt((shards > 0 ? m.squares / (m.count > 0 ? m.count : 1) : running_var[c]) + eps);
+      const double scale = (weight != nullptr ? weight[c] : 1) * inverse_std;
+      const auto centre = static_cast<W>(mean);
+      const Index at = 3 * g * columns + c;
+      coefficients[at] = centre;
+      coefficients[at + columns] = static_cast<W>(scale);
+      coefficients[at + 2 * columns] = static_cast<W>((bias != nullptr ? bias[c] : 0) - (mean - centre) * scale);
+      statistics[at] = m.count;
+      statistics[at + columns] = mean;
+      statistics[at + 2 * columns] = inverse_std;
+    }
+    if (all.count == 0 || running_mean == nullptr) return;
+    const double rate = batches != nullptr ? 1 / static_cast<double>(*batches) : momentum;
+    running_mean[c] = static_cast<W>((1 - rate) * running_mean[c] + rate * all.mean);
+    running_var[c] = static_cast<W>((1 - rate) * running_var[c] + rate * all.squares / (all.count - 1));
+  }
+};
+
+struct CountBatch {
+  std::int64_t* batches;
+
+  SG_HOST_DEVICE void operator()(Index /*only*/) const { ++*batches; }
 };
 
 /// y = (x - centre) * scale + shift, whose three rows of coefficients lie in that order.
@@ -154,6 +190,46 @@ struct ChunkGradientSums {
       c.store(partial + 2 * chunk * columns, sum);
       c.store(partial + (2 * chunk + 1) * columns, dot);
     }
+  }
+};
+
+/// For each channel, turns each shard's two sums into the gradients of the weight and the bias, and each group's
+/// coefficients for `BatchNormBackward`.
+template <class W>
+struct PrepareChannelGradients {
+  Index columns;
+  Index shards;
+  Index groups;
+  const double* sums;
+  const W* forward;
+  const double* statistics;
+  W* backward;
+  W* grad_weight;
+  W* grad_bias;
+
+  SG_HOST_DEVICE void operator()(Index c) const {
+    double weight = 0;
+    double bias = 0;
+    for (Index g = 0; g < groups; ++g) {
+      double sum = 0;
+      double dot = 0;
+      for (Index s = g; s < (groups > 1 ? g + 1 : shards); ++s) {
+        sum += sums[2 * s * columns + c];
+        dot += sums[(2 * s + 1) * columns + c];
+      }
+      const Index at = 3 * g * columns + c;
+      const double rest = statistics[at + columns] - forward[at];  // of the mean, which the centre rounds
+      const double inverse_std = statistics[at + 2 * columns];
+      const double share = forward[at + columns] / statistics[at];
+      const double projection = (dot - rest * sum) * inverse_std;
+      const double slope = -share * projection * inverse_std;
+      backward[2 * g * columns + c] = static_cast<W>(slope);
+      backward[(2 * g + 1) * columns + c] = static_cast<W>(-share * sum - rest * slope);
+      weight += projection;
+      bias += sum;
+    }
+    grad_weight[c] = static_cast<W>(weight);
+    grad_bias[c] = static_cast<W>(bias);
   }
 };
 

@@ -1,8 +1,7 @@
 // Row kernels for layer and RMS normalisation of dense rows.
 #pragma once
 
-#include "samegrad/backend/portable/batch_norm.hpp"
-#include "samegrad/core/team.hpp"
+#include "samegrad/backend/portable/chunks.hpp"
 
 namespace samegrad::detail {
 

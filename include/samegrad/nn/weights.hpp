@@ -1,0 +1,53 @@
+// How the layers make their parameters, read them in another dtype, and describe their options.
+#pragma once
+
+#include <cmath>
+#include <string>
+
+#include "samegrad/nn/init.hpp"
+#include "samegrad/nn/module.hpp"
+
+namespace samegrad::detail {
+
+/// Uninitialised and dense in `order`; or absent, unless it is `wanted`. `layer` is blamed for a bad shape.
+template <class P, class D>
+SG_DETAIL_OUTLINE nn::Parameter<P, D> new_parameter(const char* layer, const Shape& shape, bool wanted,
+                                                    const Shape& order) {
+  check_shape(layer, shape);
+  if (!wanted) return {};
+  return wrap<Weight<P>, D>(new_array(kind_of<Weight<P>, D>, D{}.index(), shape, order));
+}
+
+template <class P, class D>
+nn::Parameter<P, D> new_parameter(const char* layer, const Shape& shape, bool wanted = true) {
+  return new_parameter<P, D>(layer, shape, wanted, row_major(shape.rank()));
+}
+
+/// PyTorch's default for a product: all uniform within one over the root of the number of inputs.
+template <class T, class D>
+SG_DETAIL_OUTLINE void reset_product(const Tensor<T, D>& weight, const Tensor<T, D>& bias) {
+  const double bound = 1 / std::sqrt(fan_of("reset_parameters", weight.shape(), nn::init::Fan::in));
+  nn::init::uniform_(weight, -bound, bound);
+  if (bias.defined()) nn::init::uniform_(bias, -bound, bound);
+}
+
+/// A scale and a shift that change nothing. Either may be absent.
+template <class T, class D>
+SG_DETAIL_OUTLINE void reset_affine(const Tensor<T, D>& weight, const Tensor<T, D>& bias) {
+  if (weight.defined()) nn::init::ones_(weight);
+  if (bias.defined()) nn::init::zeros_(bias);
+}
+
+/// `cast`, for a tensor that may be absent. It is done at each use, so that there is no copy to go stale.
+template <class To, class T, class D>
+Tensor<To, D> cast_if_present(const Tensor<T, D>& x) {
+  return x.defined() ? cast<To>(x) : Tensor<To, D>{};
+}
+
+/// ", name=value", or nothing for the usual value.
+template <class V, class U>
+std::string unless_usual(const char* name, const V& value, const U& usual) {
+  return value == usual ? std::string() : text(", ", name, "=", value);
+}
+
+}  // namespace samegrad::detail

@@ -1,0 +1,231 @@
+// Batch normalisation, with the statistics of the whole batch however it is split.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <utility>
+
+#include "samegrad/backend/portable/batch_norm.hpp"
+#include "samegrad/ops/arguments.hpp"
+
+namespace samegrad {
+
+struct BatchNormOptions {
+  /// Normalise with the batch's statistics and update the running ones, instead of using those.
+  bool training = false;
+  double momentum = 0.1;
+  double eps = 1e-5;
+};
+
+namespace detail {
+
+/// All but the input may be undefined. If `batches` is defined, it is counted up.
+struct BatchNormArguments {
+  const AnyTensor& input;
+  const AnyTensor& running_mean;
+  const AnyTensor& running_var;
+  const AnyTensor& weight;
+  const AnyTensor& bias;
+  const AnyTensor& batches;
+  BatchNormOptions options;
+  bool cumulative;  // the running statistics are the average over `batches`
+};
+
+SG_DETAIL_OUTLINE inline void check_batch_norm(const BatchNormArguments& args) {
+  const char* op = "batch_norm";
+  const Array& x = array_of(args.input);
+  if (x.rank() < 2 || x.shape[1] == 0) fail(op, "the input must be [N, C, ...] with some channels, got ", x.shape);
+  const auto check = [&](const char* name, const AnyTensor& tensor) {
+    const Array& a = array_or_none(tensor);
+    if (!a.defined()) return;
+    check_same_device(op, x, a);
+    if (a.shape == Shape{x.shape[1]}) return;
+    fail(op, "the input ", x.shape, " has ", x.shape[1], " channels, but the ", name, " has the shape ", a.shape);
+  };
+  check("weight", args.weight);
+  check("bias", args.bias);
+  check("running mean", args.running_mean);
+  check("running variance", args.running_var);
+  const bool has_running = array_or_none(args.running_mean).defined();
+  if (has_running != array_or_none(args.running_var).defined() || (!has_running && !args.options.training)) {
+    fail(op, "give both running statistics or, in training, neither");
+  }
+  if (args.options.training && x.numel() == x.shape[1]) {
+    fail(op, "training needs more than one value for each channel, and the input has the shape ", x.shape);
+  }
+  check_norm_eps(op, args.options.eps);
+  if (!std::isfinite(args.options.momentum)) fail(op, "the momentum must be finite, got ", args.options.momentum);
+}
+
+inline Chunks pixels_of(const Array& images) { return {images.numel() / images.shape[1], images.shape[1]}; }
+
+/// The rows of a [groups, rows, channels] array that serve one shard.
+template <class W>
+const W* for_shard(const Array& table, const Shard& shard) {
+  return table.defined() ? table.data<W>() + (table.shape[0] > 1 ? shard.ordinal * table.strides[0] : 0) : nullptr;
+}
+
+/// [shards, 3, channels], as `MergeMoments` gives them.
+template <class T, class D>
+Array channel_moments(const Array& x) {
+  using W = Wide<T>;
+  const Index channels = x.shape[1];
+  const auto kernel = [&](const Shard& s) {
+    const Exec<D> on{s.device};
+    const Chunks chunks = pixels_of(s.in(0));
+    const Array partial = new_array(scratch_kind<W, D>, s.device, {chunks.count(), 3, channels});
+    for_each_row(on, chunks.count(), ChunkMoments<T>{chunks, s.in(0).data<T>(), partial.data<W>()},
+                 Chunks::height * channels);
+    for_each_row(on, chunks.bands(), MergeMoments<W>{chunks, partial.data<W>(), s.out().data<double>()},
+                 4 * Chunks::band * chunks.count());
+  };
+  return over_rows("batch_norm", {rows(x, x.axis)}, new_per_shard(scratch_kind<double, D>, {3, channels}), kernel);
+}
+
+/// The coefficients and statistics of `PrepareChannels`.
+template <class T, class D>
+std::pair<Array, Array> prepare_channels(const BatchNormArguments& args, const Array& x) {
+  using W = Wide<T>;
+  const char* op = "batch_norm";
+  const bool training = args.options.training;
+  const Array moments = training ? channel_moments<T, D>(x) : Array{};
+  const Index shards = training ? moments.shape[0] : 0;
+  const Index groups = training && x.is_split() && x.group().shard_statistics ? shards : 1;
+  const Shape shape{groups, 3, x.shape[1]};
+  const auto vector = [&](const AnyTensor& tensor) { return dense(gathered(op, array_or_none(tensor))); };
+  const Array weight = vector(args.weight);
+  const Array bias = vector(args.bias);
+  const Array mean = vector(args.running_mean);
+  const Array variance = vector(args.running_var);
+  const Array& batches = array_or_none(args.batches);
+  const bool updates = training && mean.defined();
+  const Array& mean_target = updates ? writable(op, args.running_mean) : no_array();
+  const Array& variance_target = updates ? writable(op, args.running_var) : no_array();
+
+  const Exec<D> on{x.device};
+  if (updates && batches.defined()) {
+    check_same_device(op, x, batches);
+    batches.mark_written();
+    for_each(on, 1, CountBatch{batches.data<std::int64_t>()});
+  }
+  std::pair out{new_array(scratch_kind<W, D>, x.device, shape), new_array(scratch_kind<double, D>, x.device, shape)};
+  for_each(on, x.shape[1],
+           PrepareChannels<W>{x.shape[1], shards, groups, args.options.eps, args.options.momentum,
+                              args.cumulative ? batches.data<std::int64_t>() : nullptr, moments.data<double>(),
+                              weight.data<W>(), bias.data<W>(), mean.data<W>(), variance.data<W>(),
+                              out.first.template data<W>(), out.second.template data<double>()});
+  const auto write_back = [&](const Array& target, const Array& value) {
+    if (target.storage == value.storage) return target.mark_written();
+    assign(op, target, value);
+  };
+  if (updates) {
+    write_back(mean_target, mean);
+    write_back(variance_target, variance);
+  }
+  return out;
+}
+
+/// Adds up a shard's `partial` [chunks, 2, channels] into its output.
+template <class W, class D>
+void finish_gradient_sums(const Shard& s, const Array& partial) {
+  const Index count = partial.shape[0];
+  const Index width = 2 * partial.shape[2];
+  for_each_row(Exec<D>{s.device}, Chunks{count, width}.bands(),
+               AddChunks<W, double>{count, width, width, partial.data<W>(), s.out().data<double>()},
+               Chunks::band * count);
+}
+
+/// Sends inputs 1 and 2, the weight and the bias, their gradients. Returns `BatchNormBackward`'s coefficients.
+template <class W, class D>
+Array send_channel_gradients(Backward& pass, const Array& sums, const Array& forward, const Array& statistics) {
+  const Index groups = forward.shape[0];
+  const Index channels = forward.shape[2];
+  Array backward = new_array(forward.kind, forward.device, {groups, 2, channels});
+  Array weight = new_array(kind_of<W, D>, forward.device, {channels});
+  Array bias = new_array(kind_of<W, D>, forward.device, {channels});
+  for_each(Exec<D>{forward.device}, channels,
+           PrepareChannelGradients<W>{channels, sums.shape[0], groups, sums.data<double>(), forward.data<W>(),
+                                      statistics.data<double>(), backward.data<W>(), weight.data<W>(), bias.data<W>()});
+  pass.send(1, std::move(weight));
+  pass.send(2, std::move(bias));
+  return backward;
+}
+
+/// Saved: the input, and the two results of `prepare_channels`.
+template <class T, class D>
+struct BatchNormGradient {
+  using W = Wide<T>;
+
+  bool training;
+
+  void operator()(Backward& pass) const {
+    const char* op = "batch_norm";
+    const Array& x = pass.saved(0);
+    const Array& forward = pass.saved(1);
+    const Index channels = x.shape[1];
+    const int axis = x.axis;
+    const Shape order = channels_last(x.rank());
+    // The input's gradient overwrites the output's if it can, while that is still in the cache.
+    const bool in_place = is_exclusive(pass.grad()) && pass.grad().axis == axis;
+    const Array dy = dense(pass.grad(), order);
+
+    Array backward;
+    if (training || pass.needs(1) || pass.needs(2)) {
+      const auto kernel = [&](const Shard& s) {
+        const Chunks chunks = pixels_of(s.in(0));
+        const Array partial = new_array(forward.kind, s.device, {chunks.count(), 2, channels});
+        for_each_row(Exec<D>{s.device}, chunks.count(),
+                     ChunkGradientSums<T>{chunks, for_shard<W>(s.in(2), s), s.in(0).data<T>(), s.in(1).data<T>(),
+                                          partial.data<W>()},
+                     2 * Chunks::height * channels);
+        finish_gradient_sums<W, D>(s, partial);
+      };
+      const Array sums = over_rows(op, {rows(x, axis), rows(dy, axis), whole(forward)},
+                                   new_per_shard(scratch_kind<double, D>, {2, channels}), kernel);
+      backward = send_channel_gradients<W, D>(pass, sums, forward, pass.saved(2));
+    }
+    if (!pass.needs(0)) return;
+    const auto kernel = [&](const Shard& s) {
+      for_each_row(Exec<D>{s.device}, pixels_of(s.in(0)).rows,
+                   BatchNormBackward<T>{channels, for_shard<W>(s.in(2), s), for_shard<W>(s.in(3), s), s.in(0).data<T>(),
+                                        s.in(1).data<T>(), s.out().data<T>()},
+                   2 * channels);
+    };
+    pass.send(0, over_rows(op, {rows(x, axis), rows(dy, axis), whole(forward), whole(only_if(training, backward))},
+                           in_place ? into(dy) : new_rows(x.kind, x.shape, axis).in_order(order), kernel));
+  }
+};
+
+template <class T, class D>
+SG_DETAIL_OUTLINE Tensor<T, D> record_batch_norm(const BatchNormArguments& args) {
+  check_batch_norm(args);
+  const Array& input = array_of(args.input);
+  const Shape order = channels_last(input.rank());
+  const Array x = dense(input.axis == 1 ? gathered("batch_norm", input) : input, order);
+  const auto [coefficients, statistics] = prepare_channels<T, D>(args, x);
+  const Array y = over_rows(
+      "batch_norm", {rows(x, x.axis), whole(coefficients)}, new_rows(x.kind, x.shape, x.axis).in_order(order),
+      [&](const Shard& s) {
+        for_each_row(Exec<D>{s.device}, pixels_of(s.in(0)).rows,
+                     ScaleChannels<T>{x.shape[1], for_shard<Wide<T>>(s.in(1), s), s.in(0).data<T>(), s.out().data<T>()},
+                     x.shape[1]);
+      });
+  return Tensor<T, D>(record("batch_norm", y, {args.input, args.weight, args.bias}, {x, coefficients, statistics},
+                             BatchNormGradient<T, D>{args.options.training}));
+}
+
+}  // namespace detail
+
+/// Normalises each channel of `x` [N, C, ...]. The other tensors are [C], are float if `x` has 16 bits, and may be
+/// `{}`. Training on one value for each channel throws.
+template <TensorLike X>
+detail::TensorOf<X> batch_norm(const X& x, const detail::WideTensorOf<X>& running_mean,
+                               const detail::WideTensorOf<X>& running_var, const detail::WideTensorOf<X>& weight = {},
+                               const detail::WideTensorOf<X>& bias = {}, BatchNormOptions options = {}) {
+  if constexpr (detail::require_floating<X>()) {
+    return detail::record_batch_norm<detail::ElementOf<X>, detail::DeviceOf<X>>(
+        {detail::evaluated(x), running_mean, running_var, weight, bias, detail::AnyTensor{}, options, false});
+  }
+}
+
+}  // namespace samegrad

@@ -1,0 +1,240 @@
+// Convolutions. Images and filters are kept channels-last in memory, where the kernels want them.
+#pragma once
+
+#include <cstdint>
+
+#include "samegrad/core/conv_args.hpp"
+#include "samegrad/ops/arguments.hpp"
+
+namespace samegrad {
+
+template <int N>
+struct ConvOptions {
+  Spatial<N> stride = 1;
+  Spatial<N> padding = 0;  ///< zeros at each end
+  Spatial<N> dilation = 1;
+  std::int64_t groups = 1;
+};
+
+struct ConvTransposeOptions {
+  Spatial<2> stride = 1;
+  Spatial<2> padding = 0;
+  Spatial<2> output_padding = 0;  ///< added to one end of the result; less than the stride
+  std::int64_t groups = 1;
+  Spatial<2> dilation = 1;
+};
+
+namespace detail {
+
+inline void check_conv_options(const char* op, const ConvOptions<2>& options) {
+  check_spatial(op, "stride", options.stride, 1);
+  check_spatial(op, "padding", options.padding, 0);
+  check_spatial(op, "dilation", options.dilation, 1);
+  if (options.groups < 1) fail(op, "the number of groups must be positive, got ", options.groups);
+}
+
+inline void check_filters(const char* op, const Shape& w, const ConvOptions<2>& options) {
+  check_conv_options(op, options);
+  if (w.rank() != 4 || w.numel() == 0) fail(op, "the weight must have 4 dimensions and some elements, got ", w);
+  check_spatial(op, "kernel size", {w[2], w[3]}, 1);
+  if (w[0] % options.groups != 0)
+    fail(op, options.groups, " groups do not divide the first dimension of the weight ", w);
+}
+
+/// The convolution of images `x` with filters `w`, for any batch size.
+SG_DETAIL_OUTLINE inline ConvShape conv_shape(const char* op, const Shape& x, const Shape& w,
+                                              const ConvOptions<2>& options) {
+  if (x[1] != w[1] * options.groups) {
+    fail(op, "the input ", x, " has ", x[1], " channels, but the weight ", w, " takes ", w[1] * options.groups);
+  }
+  const auto axis = [&](int d) {
+    const ConvAxis a{x[2 + d], w[2 + d], options.stride[d], options.padding[d], options.dilation[d]};
+    if (a.input < 1 || a.input + 2 * a.padding <= a.dilation * (a.kernel - 1)) {
+      fail(op, "the input ", x, " with padding ", options.padding, " is smaller than the kernel ", w, " with dilation ",
+           options.dilation);
+    }
+    return a;
+  };
+  return {0, x[1], w[0], options.groups, axis(0), axis(1)};
+}
+
+inline ConvShape with_batch(ConvShape shape, const Array& images) {
+  shape.batch = images.shape[0];
+  return shape;
+}
+
+inline Array as_channels_last(const Array& a) { return dense(a, channels_last(a.rank())); }
+
+inline RowOutput new_images(const Array& batch, Index channels, Index height, Index width) {
+  return new_rows(batch.kind, {batch.shape[0], channels, height, width}, 0).in_order(channels_last(4));
+}
+
+// The three passes take channels-last arrays. A transposed convolution runs the first two in each other's place.
+
+template <class T, class D>
+Array convolved(const char* op, const ConvShape& shape, const Array& x, const Array& w, const Array& bias) {
+  const RowOutput output = new_images(x, shape.out_channels, shape.height.output(), shape.width.output());
+  return over_rows(op, {rows(x, 0), whole(w), whole(bias)}, output, [&](const Shard& s) {
+    conv_forward(Exec<D>{s.device}, ConvForwardArgs<T>{with_batch(shape, s.in(0)), s.in(0).data<T>(), s.in(1).data<T>(),
+                                                       s.in(2).data<T>(), s.out().data<T>()});
+  });
+}
+
+template <class T, class D>
+Array conv_input_gradient(const char* op, const ConvShape& shape, const Array& dy, const Array& w) {
+  const RowOutput output = new_images(dy, shape.in_channels, shape.height.input, shape.width.input);
+  return over_rows(op, {rows(dy, 0), whole(w)}, output, [&](const Shard& s) {
+    conv_backward_input(Exec<D>{s.device}, ConvBackwardInputArgs<T>{with_batch(shape, s.in(0)), s.in(0).data<T>(),
+                                                                    s.in(1).data<T>(), s.out().data<T>()});
+  });
+}
+
+/// Sends the weight, which is input 1, its gradient; and the bias, input 2, if `with_bias`.
+template <class T, class D>
+void send_filter_gradients(const char* op, Backward& pass, const ConvShape& shape, const Array& x, const Array& dy,
+                           bool with_bias) {
+  const auto kernel = [&](const Shard& s) {
+    conv_backward_weight(Exec<D>{s.device},
+                         ConvBackwardWeightArgs<T>{with_batch(shape, s.in(0)), s.in(0).data<T>(), s.in(1).data<T>(),
+                                                   s.out(0).data<T>(), s.out(1).data<T>()});
+  };
+  auto [dw, db] = over_rows(op, {rows(x, 0), rows(dy, 0)},
+                            {new_addends(x.kind, pass.form(1).shape).in_order(channels_last(4)),
+                             new_addends(x.kind, {shape.out_channels}).when(with_bias)},
+                            kernel);
+  pass.send(1, std::move(dw));
+  if (with_bias) pass.send(2, std::move(db));
+}
+
+template <class T, class D>
+SG_DETAIL_OUTLINE AnyTensor record_conv(const char* op, const AnyTensor& input, const AnyTensor& weight,
+                                        const AnyTensor& bias, const ConvOptions<2>& options) {
+  check_filters(op, array_of(weight).shape, options);
+  const ConvShape shape = conv_shape(op, array_of(input).shape, array_of(weight).shape, options);
+  check_optional(op, "bias", array_or_none(bias), {shape.out_channels});
+  const Array x = as_channels_last(array_of(input));
+  const Array w = as_channels_last(array_of(weight));
+  const auto backward = [op, shape](Backward& pass) {
+    const Array dy = as_channels_last(pass.grad());
+    if (pass.needs(1)) {
+      send_filter_gradients<T, D>(op, pass, shape, pass.saved(0), dy, pass.needs(2));
+    } else {
+      pass.send(2, permuted(dy, channels_last(4)));
+    }
+    if (pass.needs(0)) pass.send(0, conv_input_gradient<T, D>(op, shape, dy, pass.saved(1)));
+  };
+  return record(op, convolved<T, D>(op, shape, x, w, dense(array_or_none(bias))), {input, weight, bias},
+                {only_if(tracks(weight), x), only_if(tracks(input), w)}, backward);
+}
+
+/// The options of the convolution that a transposed one runs backwards.
+inline ConvOptions<2> reversed(const ConvTransposeOptions& options) {
+  return {options.stride, options.padding, options.dilation, options.groups};
+}
+
+/// The convolution whose result has the shape of `x`.
+SG_DETAIL_OUTLINE inline ConvShape transposed_conv_shape(const char* op, const Shape& x, const Shape& w,
+                                                         const ConvTransposeOptions& options) {
+  const ConvOptions<2> forward = reversed(options);
+  check_filters(op, w, forward);
+  if (x[1] != w[0]) fail(op, "the input ", x, " has ", x[1], " channels, but the weight ", w, " takes ", w[0]);
+  check_spatial(op, "size of the input", {x[2], x[3]}, 1);
+  Shape result{x[0], w[1] * options.groups, 0, 0};
+  for (int d = 0; d < 2; ++d) {
+    if (options.output_padding[d] < 0 || options.output_padding[d] >= options.stride[d]) {
+      fail(op, "the output padding must be from 0 to less than the stride ", options.stride, ", got ",
+           options.output_padding);
+    }
+    result[2 + d] = (x[2 + d] - 1) * options.stride[d] - 2 * options.padding[d] + options.dilation[d] * (w[2 + d] - 1) +
+                    options.output_padding[d] + 1;
+    if (result[2 + d] < 1)
+      fail(op, "the padding ", options.padding, " leaves nothing of the result, for the input ", x);
+  }
+  return conv_shape(op, result, w, forward);
+}
+
+template <class T, class D>
+SG_DETAIL_OUTLINE AnyTensor record_conv_transpose(const char* op, const AnyTensor& input, const AnyTensor& weight,
+                                                  const AnyTensor& bias, const ConvTransposeOptions& options) {
+  const ConvShape shape = transposed_conv_shape(op, array_of(input).shape, array_of(weight).shape, options);
+  const Array& b = array_or_none(bias);
+  check_optional(op, "bias", b, {shape.in_channels});
+  const Array x = as_channels_last(array_of(input));
+  const Array w = as_channels_last(array_of(weight));
+  const Array y = conv_input_gradient<T, D>(op, shape, x, w);
+  if (b.defined()) {
+    const Array pixels = permuted(y, channels_last(4));
+    over_rows(op, {whole(b)}, into(pixels),
+              [&](const Shard& s) { add_into(s.out(), s.out(), expanded(op, s.in(0), s.out().shape)); });
+  }
+  const auto backward = [op, shape](Backward& pass) {
+    const Array dy = as_channels_last(pass.grad());
+    if (pass.needs(1)) send_filter_gradients<T, D>(op, pass, shape, dy, pass.saved(0), false);
+    pass.send(2, permuted(dy, channels_last(4)));
+    if (pass.needs(0)) pass.send(0, convolved<T, D>(op, shape, dy, pass.saved(1), no_array()));
+  };
+  return record(op, y, {input, weight, bias}, {only_if(tracks(weight), x), only_if(tracks(input), w)}, backward);
+}
+
+template <int N>
+ConvOptions<2> in_plane(const ConvOptions<N>& options) {
+  return {in_plane(options.stride, 1), in_plane(options.padding, 0), in_plane(options.dilation, 1), options.groups};
+}
+
+template <int N, class X, class W>
+TensorOf<X> convolution(const X& x, const W& weight, const AnyTensor& bias, const ConvOptions<N>& options) {
+  if constexpr (require_floating<X>() && require_same_type<X, W>()) {
+    const char* op = N == 1 ? "conv1d" : "conv2d";
+    if (weight.dim() != N + 2) fail(op, "the weight must have ", N + 2, " dimensions, got ", weight.shape());
+    const AnyTensor& filters = evaluated(weight);
+    return TensorOf<X>(as_images(op, evaluated(x), N, [&](const AnyTensor& images) {
+      return record_conv<ElementOf<X>, DeviceOf<X>>(op, images, N == 1 ? views::unsqueeze(filters, 2) : filters, bias,
+                                                    in_plane(options));
+    }));
+  }
+}
+
+}  // namespace detail
+
+/// The cross-correlation of `x` [N, C, H, W] or [C, H, W] with `weight` [out, C / groups, height, width], plus an
+/// optional `bias` [out].
+template <TensorLike X, TensorLike W>
+detail::TensorOf<X> conv2d(const X& x, const W& weight, const detail::TensorOf<X>& bias,
+                           const ConvOptions<2>& options = {}) {
+  return detail::convolution(x, weight, bias, options);
+}
+template <TensorLike X, TensorLike W>
+detail::TensorOf<X> conv2d(const X& x, const W& weight, const ConvOptions<2>& options = {}) {
+  return detail::convolution(x, weight, {}, options);
+}
+
+/// The same for `x` [N, C, L] or [C, L] and `weight` [out, C / groups, length].
+template <TensorLike X, TensorLike W>
+detail::TensorOf<X> conv1d(const X& x, const W& weight, const detail::TensorOf<X>& bias,
+                           const ConvOptions<1>& options = {}) {
+  return detail::convolution(x, weight, bias, options);
+}
+template <TensorLike X, TensorLike W>
+detail::TensorOf<X> conv1d(const X& x, const W& weight, const ConvOptions<1>& options = {}) {
+  return detail::convolution(x, weight, {}, options);
+}
+
+/// The gradient of `conv2d` with respect to its input, as a function of `x`. `weight` is [C, out / groups, height,
+/// width].
+template <TensorLike X, TensorLike W>
+detail::TensorOf<X> conv_transpose2d(const X& x, const W& weight, const detail::TensorOf<X>& bias,
+                                     const ConvTransposeOptions& options = {}) {
+  if constexpr (detail::require_floating<X>() && detail::require_same_type<X, W>()) {
+    const char* op = "conv_transpose2d";
+    return detail::TensorOf<X>(detail::as_images(op, detail::evaluated(x), 2, [&](const detail::AnyTensor& images) {
+      return detail::record_conv_transpose<detail::ElementOf<X>, detail::DeviceOf<X>>(
+          op, images, detail::evaluated(weight), bias, options);
+    }));
+  }
+}
+template <TensorLike X, TensorLike W>
+detail::TensorOf<X> conv_transpose2d(const X& x, const W& weight, const ConvTransposeOptions& options = {}) {
+  return conv_transpose2d(x, weight, detail::TensorOf<X>{}, options);
+}
+
+}  // namespace samegrad

@@ -1,0 +1,11 @@
+// The dense operations: products, convolutions, normalisations, pooling and their kin.
+#pragma once
+
+#include "samegrad/ops/batch_norm.hpp"
+#include "samegrad/ops/conv.hpp"
+#include "samegrad/ops/dropout.hpp"
+#include "samegrad/ops/join.hpp"
+#include "samegrad/ops/layer_norm.hpp"
+#include "samegrad/ops/linear.hpp"
+#include "samegrad/ops/pool.hpp"
+#include "samegrad/ops/softmax.hpp"

@@ -1,0 +1,53 @@
+// Dropout. The mask depends on an element's place in the whole tensor, and so not on how that is split.
+#pragma once
+
+#include "samegrad/backend/portable/dropout.hpp"
+#include "samegrad/ops/arguments.hpp"
+#include "samegrad/tensor/map.hpp"
+#include "samegrad/tensor/random.hpp"
+
+namespace samegrad {
+namespace detail {
+
+inline void check_dropout_rate(const char* op, double p) {
+  if (!(p >= 0 && p <= 1)) fail(op, "the probability of dropping must be from 0 to 1, got ", p);
+}
+
+/// One draw serves all the elements that differ only in the last `shared` dimensions.
+template <class T, class D>
+SG_DETAIL_OUTLINE Tensor<T, D> dropped(const Tensor<T, D>& x, double p, int shared = 0) {
+  const DropRate rate(p);
+  Form draws = array_of(x);
+  for (int d = draws.rank() - shared; d < draws.rank(); ++d) {
+    draws.shape[d] = 1;
+    if (d == draws.axis) draws = {draws.kind, draws.device, unsplit, draws.shape, {}, {}};
+  }
+  const Array mask = array_of(draw<bool, D>("dropout", draws, rate));
+  const ApplyMask<T> apply{static_cast<Wide<T>>(rate.scale)};
+  return Tensor<T, D>(
+      record("dropout", map_arrays<D>("dropout", apply, array_of(x), mask), {x}, {mask},
+             [apply](Backward& pass) { pass.send(0, map_arrays<D>("dropout", apply, pass.grad(), pass.saved(0))); }));
+}
+
+}  // namespace detail
+
+/// If `training`, zeroes each element with probability `p` and divides the others by 1 - p. Otherwise `x` itself.
+template <TensorLike X>
+detail::TensorOf<X> dropout(const X& x, double p = 0.5, bool training = true) {
+  if constexpr (detail::require_floating<X>()) {
+    detail::check_dropout_rate("dropout", p);
+    return training && p > 0 ? detail::dropped(detail::evaluated(x), p) : detail::evaluated(x);
+  }
+}
+
+/// `dropout` of whole channels of `x` [N, C, H, W].
+template <TensorLike X>
+detail::TensorOf<X> dropout2d(const X& x, double p = 0.5, bool training = true) {
+  if constexpr (detail::require_floating<X>()) {
+    detail::check_dropout_rate("dropout2d", p);
+    if (x.dim() != 4) detail::fail("dropout2d", "the input must be [N, C, H, W], got ", x.shape());
+    return training && p > 0 ? detail::dropped(detail::evaluated(x), p, 2) : detail::evaluated(x);
+  }
+}
+
+}  // namespace samegrad

@@ -1,0 +1,204 @@
+// Max and average pooling, with fixed and adaptive windows.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "samegrad/backend/portable/pool.hpp"
+#include "samegrad/ops/arguments.hpp"
+
+namespace samegrad {
+namespace detail {
+
+inline constexpr Index same_as_kernel = INT64_MIN;
+
+}  // namespace detail
+
+template <int N>
+struct MaxPoolOptions {
+  Spatial<N> stride = detail::same_as_kernel;
+  Spatial<N> padding = 0;  ///< at most half the kernel
+  Spatial<N> dilation = 1;
+  bool ceil_mode = false;  ///< keeps a last window that hangs over the end
+};
+
+template <int N>
+struct AvgPoolOptions {
+  Spatial<N> stride = detail::same_as_kernel;
+  Spatial<N> padding = 0;
+  bool ceil_mode = false;
+  bool count_include_pad = true;
+  std::int64_t divisor_override = 0;  ///< 0 for none
+};
+
+namespace detail {
+
+/// What to pool, before the input is known.
+struct Pooling {
+  const char* op;
+  int dims;
+  bool adaptive;
+  Spatial<2> size;  // of the kernel or, if adaptive, of the output
+  MaxPoolOptions<2> window = {};
+  bool count_include_pad = true;
+  Index divisor_override = 0;
+};
+
+template <int N>
+Pooling max_pooling(Spatial<N> kernel, const MaxPoolOptions<N>& options) {
+  const Spatial<N> stride = options.stride == same_as_kernel ? kernel : options.stride;
+  return {N == 1 ? "max_pool1d" : "max_pool2d",
+          N,
+          false,
+          in_plane(kernel, 1),
+          {in_plane(stride, 1), in_plane(options.padding, 0), in_plane(options.dilation, 1), options.ceil_mode}};
+}
+
+template <int N>
+Pooling average_pooling(Spatial<N> kernel, const AvgPoolOptions<N>& options) {
+  const Pooling like = max_pooling<N>(kernel, {options.stride, options.padding, 1, options.ceil_mode});
+  return {N == 1 ? "avg_pool1d" : "avg_pool2d",
+          N,
+          false,
+          like.size,
+          like.window,
+          options.count_include_pad,
+          options.divisor_override};
+}
+
+template <int N>
+Pooling adaptive_pooling(const char* op, Spatial<N> output_size) {
+  return {op, N, true, in_plane(output_size, 1)};
+}
+
+SG_DETAIL_OUTLINE inline void check_pooling(const Pooling& pooling) {
+  const auto& [op, dims, adaptive, size, window, count_include_pad, divisor] = pooling;
+  check_spatial(op, adaptive ? "output size" : "kernel size", size, 1);
+  if (adaptive) return;
+  check_spatial(op, "stride", window.stride, 1);
+  check_spatial(op, "padding", window.padding, 0);
+  check_spatial(op, "dilation", window.dilation, 1);
+  for (int d = 0; d < 2; ++d) {
+    if (window.padding[d] <= size[d] / 2) continue;
+    fail(op, "the padding must be at most half the kernel size, got ", window.padding[d], " and ", size[d]);
+  }
+}
+
+SG_DETAIL_OUTLINE inline PoolShape pool_shape(const Pooling& pooling, const Shape& x) {
+  check_pooling(pooling);
+  check_spatial(pooling.op, "size of the input", {x[2], x[3]}, 1);
+  const auto axis = [&](int d) -> PoolAxis {
+    const Index input = x[2 + d];
+    const Index size = pooling.size[d];
+    if (pooling.adaptive) {
+      if (input % size == 0) return {input, size, input / size, input / size};
+      return {input, size, ceil_div(input, size) + 1, 1, 0, 1, true};
+    }
+    const MaxPoolOptions<2>& window = pooling.window;
+    PoolAxis a{input, 0, size, window.stride[d], window.padding[d], window.dilation[d]};
+    const Index room = input + 2 * a.padding - a.dilation * (size - 1) - 1 + (window.ceil_mode ? a.stride - 1 : 0);
+    if (room < 0) fail(pooling.op, "the input ", x, " is smaller than the kernel ", pooling.size);
+    a.output = room / a.stride + 1;
+    if (window.ceil_mode && (a.output - 1) * a.stride >= input + a.padding) --a.output;
+    return a;
+  };
+  return {x[1], axis(0), axis(1), pooling.count_include_pad, pooling.divisor_override};
+}
+
+/// Pools channels-last images. The second result is the winners, if those are wanted.
+template <class T, class D, bool is_max>
+std::array<Array, 2> pooled(const char* op, const PoolShape& shape, const Array& x, bool wants_winners) {
+  // Taps are counted in floating point.
+  if (wants_winners && shape.taps() > (1 << 24))
+    fail(op, "a window has ", shape.taps(), " elements: the limit is 2^24");
+  const Shape result{x.shape[0], x.shape[1], shape.height.output, shape.width.output};
+  const Kind* tap_kind = shape.is_small() ? scratch_kind<std::uint8_t, D> : scratch_kind<std::int32_t, D>;
+  const auto kernel = [&](const Shard& s) {
+    for_each_row(Exec<D>{s.device}, s.in(0).shape[0] * shape.height.output,
+                 PoolForward<T, is_max>{shape, s.in(0).data<T>(), s.out(0).data<T>(), s.out(1).data()},
+                 shape.width.output * shape.channels * shape.taps());
+  };
+  return over_rows(op, {rows(x, 0)},
+                   {new_rows(x.kind, result, 0).in_order(channels_last(4)),
+                    new_rows(tap_kind, result, 0).in_order(channels_last(4)).when(wants_winners)},
+                   kernel);
+}
+
+template <class T, class D, bool is_max>
+SG_DETAIL_OUTLINE AnyTensor record_pool(const Pooling& pooling, const AnyTensor& input) {
+  const char* op = pooling.op;
+  const PoolShape shape = pool_shape(pooling, array_of(input).shape);
+  const auto [y, winners] =
+      pooled<T, D, is_max>(op, shape, dense(array_of(input), channels_last(4)), is_max && tracks(input));
+  return record(op, y, {input}, {winners}, [op, shape](Backward& pass) {
+    const Array dy = dense(pass.grad(), channels_last(4));
+    const auto kernel = [&](const Shard& s) {
+      for_each_row(Exec<D>{s.device}, s.in(0).shape[0] * shape.height.input,
+                   PoolBackward<T, is_max>{shape, s.in(0).data<T>(), s.in(1).data(), s.out().data<T>()},
+                   2 * shape.width.input * shape.channels);
+    };
+    pass.send(0, over_rows(op, {rows(dy, 0), rows(pass.saved(0), 0)},
+                           new_rows(dy.kind, pass.form(0).shape, 0).in_order(channels_last(4)), kernel));
+  });
+}
+
+template <bool is_max, class X>
+TensorOf<X> pool(X&& x, const Pooling& pooling) {
+  if constexpr (require_floating<X>()) {
+    return TensorOf<X>(as_images(pooling.op, evaluated(x), pooling.dims, [&](const AnyTensor& images) {
+      return record_pool<ElementOf<X>, DeviceOf<X>, is_max>(pooling, images);
+    }));
+  }
+}
+
+}  // namespace detail
+
+// The 2d functions take [N, C, H, W] or [C, H, W], and the 1d ones [N, C, L] or [C, L].
+
+/// The largest element of each window, or NaN if it has one. The first of equals gets the gradient.
+template <TensorLike X>
+detail::TensorOf<X> max_pool2d(X&& x, Spatial<2> kernel_size, const MaxPoolOptions<2>& options = {}) {
+  return detail::pool<true>(std::forward<X>(x), detail::max_pooling(kernel_size, options));
+}
+template <TensorLike X>
+detail::TensorOf<X> max_pool2d(X&& x, Spatial<2> kernel_size, Spatial<2> stride, Spatial<2> padding = 0) {
+  return max_pool2d(std::forward<X>(x), kernel_size, MaxPoolOptions<2>{stride, padding});
+}
+template <TensorLike X>
+detail::TensorOf<X> max_pool1d(X&& x, Spatial<1> kernel_size, const MaxPoolOptions<1>& options = {}) {
+  return detail::pool<true>(std::forward<X>(x), detail::max_pooling(kernel_size, options));
+}
+
+template <TensorLike X>
+detail::TensorOf<X> avg_pool2d(const X& x, Spatial<2> kernel_size, const AvgPoolOptions<2>& options = {}) {
+  return detail::pool<false>(x, detail::average_pooling(kernel_size, options));
+}
+template <TensorLike X>
+detail::TensorOf<X> avg_pool2d(const X& x, Spatial<2> kernel_size, Spatial<2> stride, Spatial<2> padding = 0) {
+  return avg_pool2d(x, kernel_size, AvgPoolOptions<2>{stride, padding});
+}
+template <TensorLike X>
+detail::TensorOf<X> avg_pool1d(const X& x, Spatial<1> kernel_size, const AvgPoolOptions<1>& options = {}) {
+  return detail::pool<false>(x, detail::average_pooling(kernel_size, options));
+}
+
+// The adaptive forms choose their windows to give `output_size`.
+
+template <TensorLike X>
+detail::TensorOf<X> adaptive_avg_pool2d(const X& x, Spatial<2> output_size) {
+  return detail::pool<false>(x, detail::adaptive_pooling("adaptive_avg_pool2d", output_size));
+}
+template <TensorLike X>
+detail::TensorOf<X> adaptive_avg_pool1d(const X& x, Spatial<1> output_size) {
+  return detail::pool<false>(x, detail::adaptive_pooling("adaptive_avg_pool1d", output_size));
+}
+template <TensorLike X>
+detail::TensorOf<X> adaptive_max_pool2d(const X& x, Spatial<2> output_size) {
+  return detail::pool<true>(x, detail::adaptive_pooling("adaptive_max_pool2d", output_size));
+}
+template <TensorLike X>
+detail::TensorOf<X> adaptive_max_pool1d(const X& x, Spatial<1> output_size) {
+  return detail::pool<true>(x, detail::adaptive_pooling("adaptive_max_pool1d", output_size));
+}
+
+}  // namespace samegrad
