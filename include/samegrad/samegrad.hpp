@@ -10,6 +10,7 @@
 #include "samegrad/nn/layers.hpp"
 #include "samegrad/ops/dense.hpp"
 #include "samegrad/ops/indexing.hpp"
+#include "samegrad/ops/losses.hpp"
 #include "samegrad/ops/reduce_product.hpp"
 #include "samegrad/ops/reduce_statistics.hpp"
 #include "samegrad/optim/all.hpp"

@@ -1,0 +1,78 @@
+// Losses for regression. The input and the target have one shape and are never broadcast; both get gradients. A 16-bit
+// input gives a float loss, and its target may be float.
+#pragma once
+
+#include <cmath>
+
+#include "samegrad/ops/loss_elementwise.hpp"
+
+namespace samegrad {
+namespace detail::fn {
+
+/// The slope of the smooth L1 loss at the difference `d`.
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V ramp(V d, V width) {
+  return d > width ? splat<V>(1) : d < -width ? splat<V>(-1) : width > 0 ? d / width : V{};
+}
+
+}  // namespace detail::fn
+
+// clang-format off
+SG_DETAIL_SCALAR_FUNCTION(mse_loss, floats, (a - b) * (a - b), 2 * g * (a - b), 2 * g * (b - a), K(0))
+SG_DETAIL_SCALAR_FUNCTION(l1_loss, floats, math::fabs(a - b),
+                          a > b ? g : a < b ? -g : K(0), a > b ? -g : a < b ? g : K(0), K(0))
+SG_DETAIL_SCALAR_FUNCTION(smooth_l1_loss, floats,
+                          math::fabs(a - b) < c ? (a - b) * (a - b) / (2 * c) : math::fabs(a - b) - c / 2,
+                          g * ramp(a - b, c), -g * ramp(a - b, c), K(0))
+SG_DETAIL_SCALAR_FUNCTION(huber_loss, floats,
+                          math::fabs(a - b) < c ? (a - b) * (a - b) / 2 : c * (math::fabs(a - b) - c / 2),
+                          g * smaller(larger(a - b, -c), c), -g * smaller(larger(a - b, -c), c), K(0))
+// clang-format on
+
+struct LossOptions {
+  Reduction reduction = Reduction::mean;
+};
+
+struct SmoothL1Options {
+  Reduction reduction = Reduction::mean;
+  double beta = 1;
+};
+
+struct HuberOptions {
+  Reduction reduction = Reduction::mean;
+  double delta = 1;
+};
+
+/// The squared difference. Like every loss, it throws if the shapes differ.
+template <TensorLike X, TensorLike Y>
+detail::WideTensorOf<X> mse_loss(const X& input, const Y& target, LossOptions options = {}) {
+  return detail::elementwise_loss<detail::fn::mse_loss_fn>(
+      detail::loss_terms("mse_loss", input.shape(), options.reduction), input, target);
+}
+
+/// The absolute difference.
+template <TensorLike X, TensorLike Y>
+detail::WideTensorOf<X> l1_loss(const X& input, const Y& target, LossOptions options = {}) {
+  return detail::elementwise_loss<detail::fn::l1_loss_fn>(
+      detail::loss_terms("l1_loss", input.shape(), options.reduction), input, target);
+}
+
+/// d^2 / (2 beta) for a difference d under `beta`, and |d| - beta / 2 beyond. A `beta` of 0 gives `l1_loss`.
+template <TensorLike X, TensorLike Y>
+detail::WideTensorOf<X> smooth_l1_loss(const X& input, const Y& target, SmoothL1Options options = {}) {
+  if (!(options.beta >= 0) || std::isinf(options.beta)) {
+    detail::fail("smooth_l1_loss", "beta must be finite and not negative, got ", options.beta);
+  }
+  return detail::elementwise_loss<detail::fn::smooth_l1_loss_fn>(
+      detail::loss_terms("smooth_l1_loss", input.shape(), options.reduction, options.beta), input, target);
+}
+
+/// `delta` times the smooth L1 loss with that `beta`.
+template <TensorLike X, TensorLike Y>
+detail::WideTensorOf<X> huber_loss(const X& input, const Y& target, HuberOptions options = {}) {
+  if (!(options.delta > 0)) detail::fail("huber_loss", "delta must be positive, got ", options.delta);
+  return detail::elementwise_loss<detail::fn::huber_loss_fn>(
+      detail::loss_terms("huber_loss", input.shape(), options.reduction, options.delta), input, target);
+}
+
+}  // namespace samegrad
