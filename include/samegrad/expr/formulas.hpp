@@ -40,7 +40,11 @@ SG_HOST_DEVICE SG_DETAIL_INLINE V smaller(V a, V b) {
 
 template <class V>
 SG_HOST_DEVICE SG_DETAIL_INLINE V logistic(V x) {
-  return 1 / (1 + math::exp(-x));
+  if constexpr (math::FloatVector<V>) {
+    return math::logistic(x);
+  } else {
+    return 1 / (1 + math::exp(-x));
+  }
 }
 
 /// log(1 + exp(x)), without overflow.

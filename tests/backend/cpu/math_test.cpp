@@ -68,6 +68,8 @@ TEST_CASE("vector functions agree with libm to a few units in the last place") {
   check_accuracy([](V x) { return math::log1p(x); }, std::log1p, 4);
   check_accuracy([](V x) { return math::tanh(x); }, std::tanh, 4);
   check_accuracy([](V x) { return math::erf(x); }, std::erf, 4);
+  check_accuracy([](V x) { return math::logistic(x); },
+                 [](double x) { return x < -127.5 * std::log(2.0) ? 0 : 1 / (1 + std::exp(-x)); }, 4);
 }
 
 TEMPLATE_TEST_CASE("vector and scalar 16-bit conversions give the same bits", "", sg::f16, sg::bf16) {

@@ -4,10 +4,6 @@
 
 #include <cstdint>
 
-#ifdef __SSE2__
-#include <xmmintrin.h>
-#endif
-
 namespace samegrad::detail::cpu {
 
 /// Affects the calling thread until the end of the scope. The compiler does not know that arithmetic depends on the
@@ -23,8 +19,8 @@ class FlushSubnormals {
 #if defined(__SSE2__)
   using Mode = unsigned;
   static constexpr Mode flush = 0x8040;  // MXCSR's flush-to-zero and denormals-are-zero
-  static Mode read() { return _mm_getcsr(); }
-  static void write(Mode mode) { _mm_setcsr(mode); }
+  static Mode read() { return __builtin_ia32_stmxcsr(); }
+  static void write(Mode mode) { __builtin_ia32_ldmxcsr(mode); }
 #elif defined(__aarch64__)
   using Mode = std::uint64_t;
   static constexpr Mode flush = Mode{1} << 24;  // FPCR.FZ

@@ -7,10 +7,6 @@
 #include <cstdint>
 #include <limits>
 
-#ifdef __SSE2__
-#include <immintrin.h>
-#endif
-
 #include "samegrad/backend/cpu/simd.hpp"
 #include "samegrad/core/math.hpp"
 
@@ -77,21 +73,44 @@ SG_DETAIL_INLINE V fabs(V x) {
 
 template <Vector V>
 SG_DETAIL_INLINE V sqrt(V x) {
-  // std::sqrt sets errno, which stops the compiler from vectorising it.
-#ifdef __AVX512F__
-  if constexpr (sizeof(V) == 64 && FloatVector<V>) return _mm512_maskz_sqrt_ps(0xffff, x);
-  if constexpr (sizeof(V) == 64 && DoubleVector<V>) return _mm512_maskz_sqrt_pd(0xff, x);
+  // std::sqrt sets errno, which stops the compiler from vectorising it, and <immintrin.h> is slow to parse.
+#if defined(__AVX__)
+  if constexpr (FloatVector<V>) asm("vsqrtps %0, %0" : "+v"(x));
+  if constexpr (DoubleVector<V>) asm("vsqrtpd %0, %0" : "+v"(x));
+#elif defined(__SSE2__)
+  if constexpr (FloatVector<V>) asm("sqrtps %0, %0" : "+x"(x));
+  if constexpr (DoubleVector<V>) asm("sqrtpd %0, %0" : "+x"(x));
+#elif defined(__aarch64__)
+  if constexpr (FloatVector<V>) asm("fsqrt %0.4s, %0.4s" : "+w"(x));
+  if constexpr (DoubleVector<V>) asm("fsqrt %0.2d, %0.2d" : "+w"(x));
+#else
+  for (int i = 0; i < lane_count<V>; ++i) x[i] = std::sqrt(x[i]);
 #endif
+  return x;
+}
+
+// These two keep NaN. Against a constant, g++ does not see that ?: is one instruction.
+
+template <FloatVector V>
+SG_DETAIL_INLINE V at_most(V x, float limit) {
 #ifdef __AVX__
-  if constexpr (sizeof(V) == 32 && FloatVector<V>) return _mm256_sqrt_ps(x);
-  if constexpr (sizeof(V) == 32 && DoubleVector<V>) return _mm256_sqrt_pd(x);
+  if constexpr (sizeof(V) == 32) return __builtin_ia32_minps256(limit - V{}, x);
 #endif
 #ifdef __SSE2__
-  if constexpr (sizeof(V) == 16 && FloatVector<V>) return _mm_sqrt_ps(x);
-  if constexpr (sizeof(V) == 16 && DoubleVector<V>) return _mm_sqrt_pd(x);
+  if constexpr (sizeof(V) == 16) return __builtin_ia32_minps(limit - V{}, x);
 #endif
-  for (int i = 0; i < lane_count<V>; ++i) x[i] = std::sqrt(x[i]);
-  return x;
+  return x > limit ? limit - V{} : x;
+}
+
+template <FloatVector V>
+SG_DETAIL_INLINE V at_least(V x, float limit) {
+#ifdef __AVX__
+  if constexpr (sizeof(V) == 32) return __builtin_ia32_maxps256(limit - V{}, x);
+#endif
+#ifdef __SSE2__
+  if constexpr (sizeof(V) == 16) return __builtin_ia32_maxps(limit - V{}, x);
+#endif
+  return x < limit ? limit - V{} : x;
 }
 
 /// c0 + c1 x + c2 x^2 + ...
@@ -114,33 +133,43 @@ SG_DETAIL_INLINE V with_sign(V magnitude, V sign) {
 inline constexpr float ln2_high = 0.693359375F;
 inline constexpr float ln2_low = -2.12194440e-4F;
 
-/// Writes x as n ln 2 + r with |r| <= ln 2 / 2. Returns exp(r) - 1, and leaves n, in two's complement, in `exponent`.
-template <FloatVector V>
+/// Writes x as n ln 2 + r with |r| <= ln 2 / 2. Returns exp(r) - 1, and leaves n + bias in the low bits of `exponent`.
+template <int bias, FloatVector V>
 SG_DETAIL_INLINE V reduced_expm1(V x, BitsOf<V>& exponent) {
-  const V shifted = x * 1.44269504F + 0x1.8p23F;  // the adder rounds to an integer, held in the low bits
-  exponent = to_bits(shifted) - 0x4b400000U;
-  const V n = shifted - 0x1.8p23F;
+  constexpr float shift = 0x1.8p23F + bias;
+  const V shifted = x * 1.44269504F + shift;  // the adder rounds to an integer
+  exponent = to_bits(shifted);
+  const V n = shifted - shift;
   const V r = x - n * ln2_high - n * ln2_low;
-  return r * r * polynomial(r, 0.5F, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720, 1.F / 5040) + r;
+  // A minimax fit, within 1.4e-8. The terms are paired because a fused loop waits on its longest chain of products.
+  const V r2 = r * r;
+  return r2 * ((r * 0.16666543F + 0.49999997F) + r2 * (r2 * 0.0013882517F + (r * 0.0083665475F + 0.0416672F))) + r;
 }
 
 template <FloatVector V>
 SG_DETAIL_INLINE V exp(V x) {
   // Results that round to zero are selected, not computed: making a subnormal on the way can cost 100 cycles.
-  const V bounded = x < -104.F ? V{} : (x > 89.F ? 89.F - V{} : x);
   BitsOf<V> n;
-  const V mantissa = reduced_expm1(bounded, n) + 1.F;
+  const V mantissa = reduced_expm1<2 * 127>(x < -104.F ? V{} : at_most(x, 89), n) + 1.F;
   // 2^n in two factors, since it alone may overflow or be subnormal.
-  const BitsOf<V> first = (n + 254U) >> 1;
-  return x < -104.F ? V{} : mantissa * from_bits<V>(first << 23) * from_bits<V>((n + 254U - first) << 23);
+  const BitsOf<V> first = n >> 1;
+  return x < -104.F ? V{} : mantissa * from_bits<V>(first << 23) * from_bits<V>((n - first) << 23);
+}
+
+/// 1 / (1 + exp(-x)). Below -88.4, where that is subnormal, it is zero.
+template <FloatVector V>
+SG_DETAIL_INLINE V logistic(V x) {
+  BitsOf<V> n;
+  const V mantissa = reduced_expm1<127>(-at_least(at_most(x, 20), -89), n) + 1.F;
+  return 1.F / (mantissa * from_bits<V>(n << 23) + 1.F);
 }
 
 /// exp(x) - 1 for |x| <= 20.
 template <FloatVector V>
 SG_DETAIL_INLINE V small_expm1(V x) {
   BitsOf<V> n;
-  const V fraction = reduced_expm1(x, n);
-  const V scale = from_bits<V>((n + 127U) << 23);
+  const V fraction = reduced_expm1<127>(x, n);
+  const V scale = from_bits<V>(n << 23);
   return scale * fraction + (scale - 1.F);
 }
 
@@ -151,8 +180,7 @@ SG_DETAIL_INLINE V expm1(V x) {
 
 template <FloatVector V>
 SG_DETAIL_INLINE V tanh(V x) {
-  const V magnitude = fabs(x);
-  const V e = small_expm1(magnitude > 10.F ? 20.F - V{} : magnitude + magnitude);
+  const V e = small_expm1(at_most(fabs(x + x), 20));
   return with_sign(e / (e + 2.F), x);
 }
 
@@ -186,7 +214,9 @@ SG_DETAIL_INLINE V erf(V x) {
   // Abramowitz and Stegun, formula 7.1.26.
   const V t = 1.F / (a * 0.3275911F + 1.F);
   const V tail = t * polynomial(t, 0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F, 1.061405429F);
-  return with_sign(a < 0.75F ? series : 1.F - tail * exp(z > 20.F ? -20.F - V{} : -z), x);
+  BitsOf<V> n;
+  const V mantissa = reduced_expm1<127>(-at_most(z, 20), n) + 1.F;
+  return with_sign(a < 0.75F ? series : 1.F - tail * from_bits<V>(n << 23) * mantissa, x);
 }
 
 }  // namespace samegrad::detail::math

@@ -6,6 +6,10 @@
 #include <cstdint>
 #include <utility>
 
+#ifdef __AVX512F__
+#include <immintrin.h>
+#endif
+
 #include "samegrad/backend/cpu/convert.hpp"
 #include "samegrad/backend/cpu/map.hpp"
 #include "samegrad/backend/cpu/math.hpp"
@@ -34,6 +38,10 @@ struct SimdCursor {
     if (is_full()) return widen(row + column);
 #ifdef __AVX512F__
     if constexpr (std::same_as<T, float> && std::same_as<W, float>) return _mm512_maskz_loadu_ps(mask(), row + column);
+#elif defined(__AVX2__)
+    if constexpr (std::same_as<T, float> && std::same_as<W, float>) {
+      return __builtin_ia32_maskloadps256(reinterpret_cast<const V*>(row + column), inside());
+    }
 #endif
     return load_few(row + column, end - column);
   }
@@ -49,9 +57,7 @@ struct SimdCursor {
     store_few(row + column, value, end - column);
   }
 
-  SG_DETAIL_INLINE V pad(V value, W fill) const {
-    return is_full() ? value : (lane_numbers() < static_cast<W>(end - column) ? value : splat<V>(fill));
-  }
+  SG_DETAIL_INLINE V pad(V value, W fill) const { return is_full() ? value : (inside() ? value : splat<V>(fill)); }
   SG_DETAIL_INLINE V only_at(Index wanted, W value) const {
     return lane_numbers() == static_cast<W>(wanted - column) ? splat<V>(value) : V{};
   }
@@ -64,6 +70,8 @@ struct SimdCursor {
 
   SG_DETAIL_INLINE bool is_full() const { return __builtin_expect(end - column >= width, 1); }
   SG_DETAIL_INLINE std::uint16_t mask() const { return static_cast<std::uint16_t>((1U << (end - column)) - 1); }
+
+  SG_DETAIL_INLINE decltype(V{} < V{}) inside() const { return lane_numbers() < static_cast<W>(end - column); }
 
   SG_DETAIL_INLINE static V lane_numbers() {
     static constexpr W numbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
