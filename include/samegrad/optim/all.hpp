@@ -2,12 +2,16 @@
 #pragma once
 
 #include "samegrad/optim/adadelta.hpp"
+#include "samegrad/optim/adafactor.hpp"
 #include "samegrad/optim/adagrad.hpp"
 #include "samegrad/optim/adam.hpp"
 #include "samegrad/optim/adamax.hpp"
 #include "samegrad/optim/clip.hpp"
 #include "samegrad/optim/ema.hpp"
+#include "samegrad/optim/lamb.hpp"
+#include "samegrad/optim/lbfgs.hpp"
 #include "samegrad/optim/lion.hpp"
+#include "samegrad/optim/muon.hpp"
 #include "samegrad/optim/nadam.hpp"
 #include "samegrad/optim/plateau.hpp"
 #include "samegrad/optim/radam.hpp"

@@ -46,9 +46,10 @@ SG_HOST_DEVICE SG_DETAIL_INLINE V limited(V x, W limit) {
 }
 
 /// Totals |x|^p, and the same of a shrunken x, which stands in if the first overflows.
+template <class W>
 struct PowerSum {
-  double p;
-  double shrink;
+  W p;
+  W shrink;
 
   SG_HOST_DEVICE bool skips() const { return false; }
 
@@ -59,7 +60,7 @@ struct PowerSum {
     if (p == 2) {
       totals[0] += x * x;
       totals[1] += small * small;
-    } else if (p == unbounded<double>) {
+    } else if (p == unbounded<W>) {
       totals[0] = x > totals[0] ? x : (x == x ? totals[0] : x);  // NOLINT(misc-redundant-expression): NaN
       totals[1] = totals[0];
     } else {
@@ -69,15 +70,15 @@ struct PowerSum {
   }
 
   SG_HOST_DEVICE double combine(double a, double b) const {
-    if (p != unbounded<double>) return a + b;
+    if (p != unbounded<W>) return a + b;
     return b > a || b != b ? b : a;  // NOLINT(misc-redundant-expression): NaN
   }
 
   SG_HOST_DEVICE double norm(const double* totals) const {
-    if (p == unbounded<double>) return totals[0];
+    if (p == unbounded<W>) return totals[0];
     const bool fits = totals[0] < unbounded<double>;
     const double total = totals[fits ? 0 : 1];
-    return (p == 2 ? math::sqrt(total) : math::pow(total, 1 / p)) / (fits ? 1 : shrink);
+    return (p == 2 ? math::sqrt(total) : math::pow(total, 1 / double{p})) / (fits ? 1 : shrink);
   }
 };
 
@@ -85,15 +86,15 @@ struct PowerSum {
 template <class T>
 struct NormPass {
   using Operands = Types<T>;
-  using Compute = double;
+  using Compute = Wide<T>;
   static constexpr unsigned written = 0;
   static constexpr unsigned optional = 0;
   static constexpr int totals = 2;
   static constexpr bool simd = true;
 
-  PowerSum sum;
+  PowerSum<Compute> sum;
 
-  SG_HOST_DEVICE PowerSum body(const void* /*slot*/) const { return sum; }
+  SG_HOST_DEVICE PowerSum<Compute> body(const void* /*slot*/) const { return sum; }
   SG_HOST_DEVICE double combine(double a, double b) const { return sum.combine(a, b); }
   SG_HOST_DEVICE void end(void* slot, const double* both) const {
     for (int j = 0; j < totals; ++j) static_cast<double*>(slot)[j] = both[j];
@@ -103,7 +104,7 @@ struct NormPass {
 /// Turns the totals of all the gradients into their true norm and a verdict. It runs once.
 template <class W>
 struct Judge {
-  PowerSum sum;
+  PowerSum<W> sum;
   const double* totals;
   Index count;
   double max_norm;

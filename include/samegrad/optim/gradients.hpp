@@ -111,8 +111,10 @@ SG_DETAIL_OUTLINE Measurement measure(std::span<const NamedTensor> parameters, c
   const int home = scale != nullptr     ? scale->state.device()
                    : parameters.empty() ? D{}.index()
                                         : array_of(parameters[0].tensor).device;
-  // Shrinking takes 2^1200 out of a sum that has overflowed.
-  const PowerSum sum{clip.norm_type, std::exp2(-std::floor(1200 / std::max(clip.norm_type, 2.0)))};
+  // Shrinking takes this many bits out of a sum: more than the square of the largest value needs.
+  using W = Wide<T>;
+  constexpr double bits = 1.5 * std::numeric_limits<W>::max_exponent;
+  const PowerSum<W> sum{W(clip.norm_type), W(std::exp2(-std::floor(bits / std::max(clip.norm_type, 2.0))))};
   constexpr std::size_t pair = 2 * sizeof(double);
   const DeviceValue<double> totals(kind, home, (parameters.size() + 1) * pair);
   Index count = 0;
@@ -124,10 +126,10 @@ SG_DETAIL_OUTLINE Measurement measure(std::span<const NamedTensor> parameters, c
     if (apart) kind.transfer(place, home, apart.get(), device, tasks.size() * pair);
     count += std::ssize(tasks);
   }
-  Measurement out{new_array(kind_of<Wide<T>, D>, home, {}), {kind, home}};
+  Measurement out{new_array(kind_of<W, D>, home, {}), {kind, home}};
   for_each(Exec<D>{home}, 1,
-           Judge<Wide<T>>{sum, totals.get(), count, clip.max_norm, scale != nullptr ? scale->state.get() : nullptr,
-                          scale != nullptr && scale->unscaled, skips, out.norm.data<Wide<T>>(), out.verdict.get()});
+           Judge<W>{sum, totals.get(), count, clip.max_norm, scale != nullptr ? scale->state.get() : nullptr,
+                    scale != nullptr && scale->unscaled, skips, out.norm.data<W>(), out.verdict.get()});
   return out;
 }
 

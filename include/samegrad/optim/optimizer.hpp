@@ -123,9 +123,19 @@ class TypedRuleState final : public RuleState {
 
 namespace optim {
 
+/// For update rules: these take one number or a SIMD vector, on either back end.
+namespace math {
+using detail::math::exp;
+using detail::math::fabs;
+using detail::math::log;
+using detail::math::pow;
+using detail::math::sqrt;
+using detail::math::tanh;
+}  // namespace math
+
 /// Trains tensors of type `Tensor<T, D>` by an update rule, in one pass over all of them. `docs/optimizers.md` says
 /// what a rule is made of. For 16-bit tensors the rule runs in float, on master copies.
-template <template <class> class Rule, class T, class D>
+template <template <class> class Rule, class T, class D = Cpu>
 class Optimizer : public OptimizerBase {
   static_assert(Floating<T>, "samegrad: only floating-point tensors can be trained");
   using Step = Rule<detail::Wide<T>>;
@@ -208,7 +218,7 @@ Result make_optimizer(const X& parameters, const typename Result::Options& optio
 // Defines `optim::Name<P, D>` from `detail::NameRule`. `P` is a dtype or a precision policy.
 #define SG_DETAIL_NAMED_OPTIMIZER(Name)                             \
   namespace optim {                                                 \
-  template <class P, class D>                                       \
+  template <class P, class D = Cpu>                                 \
   class Name : public Optimizer<detail::Name##Rule, Weight<P>, D> { \
    public:                                                          \
     using Optimizer<detail::Name##Rule, Weight<P>, D>::Optimizer;   \

@@ -138,7 +138,7 @@ struct UpdatePass {
   static constexpr unsigned optional = requires { &Rule::uses; }
   ? ((1U << fused_states<Rule>)-1) << 2 : 0;
   static constexpr int totals = 0;
-  static constexpr bool simd = true;
+  static constexpr bool simd = !requires { &Rule::operator(); };  // a call operator that is no template takes scalars
 
   struct Body : RuleSlot<Rule, W> {
     SG_HOST_DEVICE bool skips() const { return this->counters.skipped; }
