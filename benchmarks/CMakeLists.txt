@@ -1,0 +1,11 @@
+# The samegrad side of the benchmarks; run.sh builds it and drives it. With -DSAMEGRAD_NATIVE=OFF it is the plain build.
+find_package(CLI11 REQUIRED)
+
+add_executable(benchmark_worker worker.cpp)
+target_include_directories(benchmark_worker PRIVATE "${PROJECT_SOURCE_DIR}/examples")
+target_link_libraries(benchmark_worker PRIVATE samegrad_dev samegrad::io CLI11::CLI11)
+if(TARGET samegrad::mpi)
+  target_link_libraries(benchmark_worker PRIVATE samegrad::mpi)
+  target_compile_definitions(benchmark_worker PRIVATE BENCHMARK_MPI)
+endif()
+samegrad_build_for_cuda(benchmark_worker)

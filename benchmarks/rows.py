@@ -1,0 +1,139 @@
+"""What is measured: the rows of each table, with their targets."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+Spec = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Side:
+    program: str  # "native", "plain" or "pytorch"
+    changes: Spec = field(default_factory=dict)
+    ranks: int = 1
+
+
+NATIVE, PLAIN, PYTORCH = Side("native"), Side("plain"), Side("pytorch")
+
+
+@dataclass(frozen=True)
+class Row:
+    """The speed is the baseline's time divided by the subject's."""
+
+    name: str
+    spec: Spec
+    target: float
+    subject: Side = NATIVE
+    baseline: Side = PYTORCH
+    losses_only: bool = False  # where the two sides' gradients are not meant to be the same
+
+    @property
+    def tolerance(self) -> float:
+        """In a network one ReLU that rounds the other way changes a gradient, and Adam magnifies that."""
+        return 2e-2 if self.spec["kind"] in ("cnn", "resnet18") else 1e-4
+
+
+def resnet(batch: int, size: int = 32, **more: Any) -> Spec:
+    return {"kind": "resnet18", "shape": [batch, 3, size, size], **more}
+
+
+def conv(batch: int, size: int, inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> Row:
+    name = f"conv {kernel}x{kernel}, [{batch},{inputs},{size},{size}] to {outputs}"
+    name += f", stride {stride}" * (stride > 1) + f", {groups} groups" * (groups > 1)
+    layer = {"inputs": inputs, "outputs": outputs, "kernel": kernel, "stride": stride, "groups": groups}
+    return Row(name, {"kind": "conv", "shape": [batch, inputs, size, size], **layer}, 0.9)
+
+
+def linear(batch: int, inputs: int, outputs: int) -> Row:
+    spec = {"kind": "linear", "shape": [batch, inputs], "inputs": inputs, "outputs": outputs}
+    return Row(f"linear, [{batch},{inputs}] to {outputs}", spec, 0.9)
+
+
+CNN = {"kind": "cnn", "shape": [128, 1, 28, 28]}
+MLP = {"kind": "mlp", "shape": [64, 784]}
+CHAIN = {"kind": "chain", "shape": [2**24]}
+BF16 = Side("native", {"bf16": True})
+RANKS = {"parallel": "ranks"}
+
+WORKLOADS = [
+    Row("cnn", CNN, 2),
+    Row("resnet18", resnet(128), 2.5),
+    Row("resnet18_cifar", resnet(64, small_images=True), 1.5),
+    Row("mlp", MLP, 2),
+    Row("gpt", {"kind": "gpt", "shape": [12], "context": 64}, 1.4),
+    Row("per_sample", {"kind": "per_sample", "shape": [128, 32]}, 80),
+    Row("chain_16m", CHAIN, 1.6),
+    Row("chain_1k", {"kind": "chain", "shape": [1000]}, 20),
+    Row("adamw", {"kind": "adamw"}, 1),
+]
+
+# The fewest bytes that a step must read and write, for the workloads that memory limits.
+RESNET18_PARAMETERS = 11_181_642
+TRAFFIC = {"chain_16m": 4 * (3 + 3 + 3) * 2**24, "adamw": 4 * (4 + 3) * RESNET18_PARAMETERS}
+
+TIMED = {
+    "workloads": WORKLOADS,
+    "plain": [Row("resnet18, plain -O2", resnet(128), 1.5, PLAIN), Row("mlp, plain -O2", MLP, 1.2, PLAIN)],
+    "mixed": [
+        Row("cnn, bf16 against float", CNN, 1 / 1.3, BF16, NATIVE, losses_only=True),
+        Row("resnet18, bf16 against float", resnet(128), 1 / 1.3, BF16, NATIVE, losses_only=True),
+        Row("resnet18, bf16 against autocast", resnet(128, bf16=True), 0.9, losses_only=True),
+    ],
+    "parallel": [
+        Row("cnn, 2 devices against 1", CNN, 1 / 1.15, Side("native", {"parallel": "devices"}), NATIVE),
+        Row(
+            "cnn, Reproducible with 8 shards against 1 device",
+            CNN,
+            1 / 1.25,
+            Side("native", {"parallel": "reproducible"}),
+            NATIVE,
+        ),
+        # On the CPU, DistributedDataParallel can only normalise each rank's rows by themselves.
+        Row(
+            "cnn, 2 MPI ranks against DDP on gloo",
+            CNN,
+            1.3,
+            Side("native", RANKS, 2),
+            Side("pytorch", RANKS, 2),
+            losses_only=True,
+        ),
+    ],
+    "gpu": [
+        Row("resnet18 bf16", resnet(128, bf16=True), 1.5, losses_only=True),
+        Row("mlp", MLP, 3),
+        Row("chain_16m", CHAIN, 1),
+        Row("adamw", {"kind": "adamw"}, 1),
+    ],
+    "sweep": [
+        Row("resnet18 inference, [1,3,224,224]", {"kind": "inference", "shape": [1, 3, 224, 224]}, 0.9),
+        Row("resnet18, [37,3,32,32]", resnet(37), 0.9),
+        Row("resnet18, [1,3,224,224]", resnet(1, 224), 0.9),
+        Row("resnet18, [8,3,224,224]", resnet(8, 224), 0.9),
+        Row("cnn, batch 1", CNN | {"shape": [1, 1, 28, 28]}, 0.9),
+        Row("cnn, batch 37", CNN | {"shape": [37, 1, 28, 28]}, 0.9),
+        Row("mlp, batch 1", MLP | {"shape": [1, 784]}, 0.9),
+        Row("mlp, batch 37", MLP | {"shape": [37, 784]}, 0.9),
+        Row("gpt, context 512, batch 2", {"kind": "gpt", "shape": [2], "context": 512}, 0.9),
+        conv(37, 15, 19, 37, 3),
+        conv(37, 17, 67, 131, 3, stride=2),
+        conv(1, 56, 64, 64, 3),
+        conv(1, 7, 512, 512, 3),
+        conv(2, 224, 64, 64, 3),
+        conv(8, 224, 3, 64, 7, stride=2),
+        conv(20, 64, 3, 3, 3),
+        conv(8, 64, 64, 3, 3),
+        conv(32, 14, 48, 64, 5),
+        conv(16, 14, 256, 1024, 1),
+        conv(8, 56, 144, 24, 1),
+        conv(16, 28, 128, 256, 1, stride=2),
+        conv(8, 56, 96, 96, 3, groups=96),
+        conv(16, 28, 144, 144, 5, stride=2, groups=144),
+        conv(16, 14, 384, 384, 7, groups=384),
+        conv(16, 28, 128, 128, 3, groups=32),
+        linear(1, 2048, 2048),
+        linear(8, 2048, 2048),
+        linear(37, 1001, 333),
+        linear(4096, 64, 1),
+        linear(1024, 1024, 1024),
+    ],
+}

@@ -1,0 +1,66 @@
+"""Starts the processes that run workloads, and keeps each stopped while another is timed.
+
+A worker reads one JSON request a line, and each of its ranks answers with one line:
+
+    {"open": spec, "data": path, "results": path}   builds a workload; with "results", saves what 3 steps give
+    {"steps": count}                                answers with "seconds", the mean time of a step
+
+The PyTorch worker also takes "draw", which writes a workload's data, "compare", and "count" for a step's arithmetic.
+"""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+from typing import Any
+
+# Ranks talk through shared memory, and every one of them reads the requests.
+MPIRUN = (
+    "mpirun --allow-run-as-root --oversubscribe --bind-to none --stdin all --mca pml ob1 --mca btl self,vader "
+    "--mca btl_vader_single_copy_mechanism none --mca oob_tcp_if_include lo --mca plm isolated"
+)
+
+
+class Worker:
+    def __init__(self, command: list[str], environment: dict[str, str], ranks: int = 1) -> None:
+        self.ranks = ranks
+        if ranks > 1:
+            command = [*MPIRUN.split(), "-np", str(ranks), *command]
+        self.process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | environment,
+            start_new_session=True,
+        )
+
+    def ask(self, **request: Any) -> dict[str, Any]:
+        """Lets the worker run for one request. Idle threads spin, which would slow the other side."""
+        assert self.process.stdin and self.process.stdout
+        self.signal(signal.SIGCONT)
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        lines = [self.process.stdout.readline() for _ in range(self.ranks)]
+        if not all(lines):
+            raise SystemExit(f"a worker failed on {json.dumps(request)}; its own message is above")
+        self.signal(signal.SIGSTOP)
+        return json.loads(lines[-1])
+
+    def peak_megabytes(self) -> float:
+        match = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())
+        assert match
+        return int(match[1]) * 1024 / 1e6
+
+    def signal(self, number: int) -> None:
+        """Sends it to the worker and the processes that it started."""
+        for name in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(ProcessLookupError):
+                if os.getsid(int(name)) == self.process.pid:
+                    os.kill(int(name), number)
+
+    def close(self) -> None:
+        self.signal(signal.SIGKILL)
+        self.process.wait()
