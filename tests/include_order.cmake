@@ -34,6 +34,7 @@ foreach(header IN LISTS headers)
   if(folder IN_LIST device_neutral AND NOT header IN_LIST host_only)
     file(STRINGS "${ROOT}/${header}" named
          REGEX "^[^/]*([^A-Za-z_](Cpu|Cuda)[^A-Za-z_]|(cpu|cuda)::|samegrad/backend/(cpu|cuda))")
+    list(FILTER named EXCLUDE REGEX " D = Cpu[,>]")  # the default, as for Tensor
     if(named)
       message(SEND_ERROR "${header} names a device: ${named}")
     endif()
