@@ -128,7 +128,7 @@ struct LossBackward {
 template <class F, bool weighted, class T, class U, class D>
 SG_DETAIL_OUTLINE AnyTensor record_loss(const LossTerms& terms, const AnyTensor& input, const AnyTensor& target) {
   using W = Wide<T>;
-  constexpr std::size_t count = weighted ? 4 : 2;
+  static constexpr std::size_t count = weighted ? 4 : 2;
   const char* op = terms.op;
   const Array& x = array_of(input);
   const Array& y = array_of(target);
