@@ -19,8 +19,9 @@ foreach(target samegrad_cuda samegrad_nccl)
   endif()
 endforeach()
 
-if(SAMEGRAD_CUDA_PROGRAMS AND NOT TARGET samegrad::cuda)
-  message(FATAL_ERROR "SAMEGRAD_CUDA_PROGRAMS needs the CUDA Toolkit and cuDNN 9; CUDAToolkit_ROOT and CUDNN_ROOT say where")
+if(SAMEGRAD_CUDA_PROGRAMS AND NOT TARGET samegrad::nccl)
+  message(FATAL_ERROR "SAMEGRAD_CUDA_PROGRAMS needs the CUDA Toolkit, cuDNN 9 and NCCL; "
+                      "CUDAToolkit_ROOT, CUDNN_ROOT and NCCL_ROOT say where")
 endif()
 
 # A language can only be enabled outside a function.
@@ -50,7 +51,7 @@ function(samegrad_add_nvcc_flags target)
     list(APPEND flags -Xcompiler=-march=native)
   endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${flags}>")
-  target_link_libraries(${target} PRIVATE samegrad::cuda samegrad_dev)
+  target_link_libraries(${target} PRIVATE samegrad::nccl samegrad_dev)
 endfunction()
 
 # Has nvcc compile the target's sources, if SAMEGRAD_CUDA_PROGRAMS is on.

@@ -25,6 +25,7 @@ class DeviceOption {
   auto run(const Program& program) const {
     if (name_ == "cpu") return program(samegrad::Cpu{});
 #ifdef __CUDACC__
+    const samegrad::OnDevice on{samegrad::cuda::local_device()};
     return program(samegrad::Cuda{});
 #else
     throw samegrad::Error(

@@ -1,4 +1,4 @@
-// The flags `--devices` and `--reproducible`, and the choice between one process and the ranks of an MPI job.
+// The flags `--devices` and `--reproducible`, and the choice between one process and the ranks of a job.
 #pragma once
 
 #include <CLI/CLI.hpp>
@@ -10,8 +10,33 @@
 #if __has_include(<mpi.h>)
 #include "samegrad/mpi.hpp"
 #endif
+#ifdef __CUDACC__
+#include "samegrad/nccl.cuh"
+#endif
 
 namespace example {
+
+// Open MPI's launcher sets the first, and MPICH's and Slurm's the second.
+inline bool was_launched(samegrad::Cpu) {
+  return std::getenv("PMIX_RANK") != nullptr || std::getenv("PMI_RANK") != nullptr;
+}
+
+#if __has_include(<mpi.h>)
+inline samegrad::parallel::Mpi across_processes(samegrad::Cpu) { return {}; }
+#else
+inline samegrad::parallel::Local<samegrad::Cpu> across_processes(samegrad::Cpu) {
+  throw samegrad::Error("this program was built without MPI; install libopenmpi-dev and build it again");
+}
+#endif
+
+#ifdef __CUDACC__
+// NCCL needs no MPI, so torchrun and plain srun serve too.
+inline bool was_launched(samegrad::Cuda) {
+  return was_launched(samegrad::Cpu{}) || std::getenv("LOCAL_RANK") != nullptr ||
+         std::getenv("SLURM_STEP_NUM_TASKS") != nullptr;
+}
+inline samegrad::parallel::Nccl across_processes(samegrad::Cuda) { return {}; }
+#endif
 
 class ParallelOptions {
  public:
@@ -29,16 +54,11 @@ class ParallelOptions {
   void run(Model& model, const Program& program) const {
     namespace parallel = samegrad::parallel;
     const auto policy = reproducible_ ? std::optional(parallel::Reproducible{}) : std::nullopt;
-    // Open MPI's launcher sets the first, and MPICH's and Slurm's the second.
-    if (std::getenv("PMIX_RANK") == nullptr && std::getenv("PMI_RANK") == nullptr) {
+    if (!was_launched(D{})) {
       return program(samegrad::DataParallel(model, parallel::Local<D>(samegrad::devices<D>(devices_)), policy));
     }
     if (devices_ != 1) throw samegrad::Error("--devices: under mpirun each rank has one device; raise -np instead");
-#if __has_include(<mpi.h>)
-    program(samegrad::DataParallel(model, parallel::Mpi(), policy));
-#else
-    throw samegrad::Error("this program was built without MPI; install libopenmpi-dev and build it again");
-#endif
+    program(samegrad::DataParallel(model, across_processes(D{}), policy));
   }
 
  private:

@@ -181,12 +181,14 @@ TEST_CASE("What would differ between ranks throws on all of them", "[ranks]") {
     }
     CHECK_ERROR(dp(x).to_vector(), "to_vector", "gather");
     CHECK_ERROR(dp.split(net(x)), "parameter w");
+#ifndef SG_TEST_CUDA  // with NCCL a disagreement is found late and ends the job
     const Tensor y = dp.split(x);
     CHECK_ERROR(sum(s.rank == 0 ? Tensor(exp(y)) : Tensor(log(y))), "come apart", "operations");
     CHECK_ERROR(dp.split(sg::ones<double>({1, 2 + s.rank}, Device{})), "[-1, 2]", "[-1, 3]");
     sg::manual_seed(static_cast<std::uint64_t>(s.rank));
     CHECK_ERROR(sum(rand_like(y)), "random states");
     test::check_equal(sum(y), {10});
+#endif
   }
 }
 

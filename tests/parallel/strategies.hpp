@@ -1,4 +1,4 @@
-// The ways in which a test spreads its work: several numbers of devices or, under mpirun, the ranks of the job.
+// The ways in which a test spreads its work: several numbers of devices or, under a launcher, the ranks of the job.
 // CTest runs the test cases that are tagged [ranks] both ways.
 #pragma once
 
@@ -13,6 +13,9 @@
 
 #ifdef SG_TEST_MPI
 #include "samegrad/mpi.hpp"
+#endif
+#ifdef SG_TEST_CUDA
+#include "samegrad/nccl.cuh"
 #endif
 
 namespace test {
@@ -37,21 +40,27 @@ struct Strategy {
   }
 };
 
-/// A GPU is listed that many times, so that one card is enough.
 inline Strategy local(int count) {
-  const sg::parallel::Local strategy{std::is_same_v<Device, sg::Cpu>
-                                         ? sg::devices<Device>(count)
-                                         : std::vector<Device>(static_cast<std::size_t>(count))};
+  std::vector<Device> devices = sg::devices<Device>(count);
+#ifdef SG_TEST_CUDA
+  // A GPU may be listed several times, so one card is enough.
+  for (Device& device : devices) device = Device{device.index() % sg::cuda::device_count()};
+#endif
+  const sg::parallel::Local strategy{devices};
   return {std::to_string(count) + " devices", 0, 1, [strategy](int home) { return placement_of(strategy, home); }};
 }
 
+template <class World>
+Strategy ranks_of(const World& world) {
+  return {sg::detail::text("rank ", world.rank(), " of ", world.size()), world.rank(), world.size(),
+          [world](int home) { return placement_of(world, home); }};
+}
+
 inline std::vector<Strategy> strategies() {
-#ifdef SG_TEST_MPI
-  if (std::getenv("SG_TEST_RANKS") != nullptr) {
-    const sg::parallel::Mpi mpi;
-    return {{sg::detail::text("rank ", mpi.rank(), " of ", mpi.size()), mpi.rank(), mpi.size(),
-             [mpi](int home) { return placement_of(mpi, home); }}};
-  }
+#if defined(SG_TEST_CUDA)
+  if (std::getenv("SG_TEST_RANKS") != nullptr) return {ranks_of(sg::parallel::Nccl({.device = Device{}}))};
+#elif defined(SG_TEST_MPI)
+  if (std::getenv("SG_TEST_RANKS") != nullptr) return {ranks_of(sg::parallel::Mpi{})};
 #endif
   return {local(1), local(2), local(3), local(4), local(8)};
 }

@@ -1,21 +1,22 @@
 // A process's place in a job of several, as its launcher tells it through the environment.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cstdlib>
 #include <string>
 #include <string_view>
 
-#include "samegrad/core/error.hpp"
+#include "samegrad/backend/cuda/context.cuh"
 
-namespace samegrad::detail::cuda {
+namespace samegrad {
+namespace detail::cuda {
 
 struct Job {
   int rank = 0;
   int size = 1;
   int local_rank = 0;  ///< among the processes of this machine
-  std::string root;    ///< the host and port at which rank 0 meets the others
 };
 
 inline int number_in(const char* variable, int low, int high) {
@@ -24,13 +25,15 @@ inline int number_in(const char* variable, int low, int high) {
   int value = 0;
   const auto [end, problem] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
   if (problem != std::errc{} || end != digits.data() + digits.size() || value < low || value > high) {
-    fail("Nccl", "the variable ", variable, " must be a number from ", low, " to ", high, ", and is ",
+    fail("launcher", "the variable ", variable, " must be a number from ", low, " to ", high, ", and is ",
          found != nullptr ? text("\"", digits, "\"") : "not set");
   }
   return value;
 }
 
+/// The host and port at which rank 0 meets the others.
 inline std::string root_of(const Job& job) {
+  if (job.size == 1) return {};
   if (const char* given = std::getenv("NCCL_COMM_ID")) return given;
   const char* master = std::getenv("MASTER_ADDR");
   if (master == nullptr && job.local_rank != job.rank) {
@@ -69,13 +72,23 @@ inline Job job_from_environment() {
     job.size = number_in(launcher.size, 1, 1 << 20);
     job.rank = number_in(launcher.rank, 0, job.size - 1);
     job.local_rank = number_in(launcher.local_rank, 0, job.size - 1);
-    if (job.size > 1) job.root = root_of(job);
     return job;
   }
   if (partial != nullptr) {
-    fail("Nccl", partial->size, " is set, so ", partial->rank, " and ", partial->local_rank, " must be too");
+    fail("launcher", partial->size, " is set, so ", partial->rank, " and ", partial->local_rank, " must be too");
   }
   return {};
 }
 
-}  // namespace samegrad::detail::cuda
+}  // namespace detail::cuda
+
+namespace cuda {
+
+/// This process's GPU in a job started by mpirun, srun or torchrun: the processes of a machine take the GPUs that they
+/// see in turn. With no launcher, the first.
+inline Cuda local_device() {
+  return Cuda{detail::cuda::job_from_environment().local_rank % std::max(device_count(), 1)};
+}
+
+}  // namespace cuda
+}  // namespace samegrad

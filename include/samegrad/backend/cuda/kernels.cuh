@@ -4,6 +4,7 @@
 #include "samegrad/backend/cuda/bounds.cuh"
 #include "samegrad/backend/cuda/conv.cuh"
 #include "samegrad/backend/cuda/gemm.cuh"
+#include "samegrad/backend/cuda/job.cuh"
 #include "samegrad/backend/cuda/map.cuh"
 #include "samegrad/backend/cuda/multi_tensor.cuh"
 #include "samegrad/backend/cuda/reduce.cuh"

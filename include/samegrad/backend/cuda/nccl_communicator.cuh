@@ -18,14 +18,14 @@ namespace samegrad::detail::cuda {
 
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(const Job& job, int device, NcclSession::Seconds timeout)
+  NcclCommunicator(const Job& job, const std::string& root, int device, NcclSession::Seconds timeout)
       : rank_(job.rank),
         size_(job.size),
         device_(device),
         compute_(stream_of(device)),
         notes_(allocate_pinned<Note>(most_in_flight * static_cast<std::size_t>(size_))),
         staged_notes_(device, size_),
-        session_(job, device, timeout) {
+        session_(job, root, device, timeout) {
     stream_.follow(compute_);
   }
 
@@ -139,8 +139,9 @@ class NcclCommunicator final : public Communicator {
   static void compare(std::span<const Note> notes) {
     for (std::size_t other = 1; other < notes.size(); ++other) {
       if (notes[other].signature == notes[0].signature) continue;
-      fail("Nccl", "the ranks must run the same operations on tensors of the same shapes, and have not: rank 0 is at ",
-           notes[0].step, " and rank ", other, " at ", notes[other].step);
+      fail("Nccl", "ranks 0 and ", other,
+           " have come apart, in their models, operations or random states: one is about to ", notes[0].step,
+           ", and the other to ", notes[other].step);
     }
   }
 

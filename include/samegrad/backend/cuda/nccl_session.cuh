@@ -32,11 +32,12 @@ class NcclSession final : public Monitor {
   using Verdict = std::function<void()>;
 
   /// Returns once every rank has joined.
-  NcclSession(const Job& job, int device, Seconds timeout) : rank_(job.rank), device_(device), timeout_(timeout) {
+  NcclSession(const Job& job, const std::string& root, int device, Seconds timeout)
+      : rank_(job.rank), device_(device), timeout_(timeout) {
     select(device);
     // With this set, every rank derives the same id, and rank 0 listens there.
-    if (!job.root.empty() && std::getenv("NCCL_COMM_ID") == nullptr) setenv("NCCL_COMM_ID", job.root.c_str(), 1);
-    const std::string joining = text("joining ", job.size, " ranks", job.root.empty() ? "" : " at ", job.root);
+    if (!root.empty() && std::getenv("NCCL_COMM_ID") == nullptr) setenv("NCCL_COMM_ID", root.c_str(), 1);
+    const std::string joining = text("join ", job.size, " ranks", root.empty() ? "" : " at ", root);
     call(joining, [&](ncclComm_t /*none*/) {
       ncclUniqueId id{};
       ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -68,7 +69,7 @@ class NcclSession final : public Monitor {
     if (std::uncaught_exceptions() > 0) abort({});
     if (comm_ == nullptr) return;
     // The others may still be waiting for bytes that this rank has queued.
-    settle("leaving", ncclCommFinalize(comm_));
+    settle("leave the job", ncclCommFinalize(comm_));
     if (comm_ != nullptr) ncclCommDestroy(comm_);
   }
 
@@ -149,10 +150,10 @@ class NcclSession final : public Monitor {
 
   void judge(const std::string& step, ncclResult_t result, Clock::time_point since) {
     if (result != ncclSuccess && result != ncclInProgress) {
-      abort(text("Nccl: rank ", rank_, " failed in ", step, ": ", ncclGetErrorString(result), ". ",
+      abort(text("Nccl: rank ", rank_, " failed to ", step, ": ", ncclGetErrorString(result), ". ",
                  ncclGetLastError(comm_)));
     } else if (Clock::now() - since > timeout_) {
-      abort(text("Nccl: rank ", rank_, " timed out after ", timeout_.count(), " s in ", step,
+      abort(text("Nccl: rank ", rank_, " timed out after ", timeout_.count(), " s waiting to ", step,
                  ": another rank has ended, is stuck, or is doing something else"));
     }
   }

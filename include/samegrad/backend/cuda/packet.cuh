@@ -2,7 +2,11 @@
 // are adjacent and aligned they move in one instruction. Arithmetic never depends on whether they are.
 #pragma once
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -16,6 +20,20 @@ template <class... Lists>
 inline constexpr int packet_width = std::min({packet_width<Lists>...});
 template <class... T>
 inline constexpr int packet_width<Types<T...>> = 16 / static_cast<int>(std::max({std::size_t{2}, sizeof(T)...}));
+
+/// `convert`, with the GPU's own instructions for the 16-bit floats. They round as `core/half.hpp` does.
+template <class To, class From>
+__device__ SG_DETAIL_INLINE To convert_element(From from) {
+  if constexpr (std::same_as<From, f16> && std::same_as<To, float>) {
+    return __half2float(bits_as<__half>(from));
+  } else if constexpr (std::same_as<From, float> && std::same_as<To, f16>) {
+    return bits_as<f16>(__float2half_rn(from));
+  } else if constexpr (std::same_as<From, float> && std::same_as<To, bf16>) {
+    return bits_as<bf16>(__float2bfloat16_rn(from));
+  } else {
+    return convert<To>(from);
+  }
+}
 
 /// Where one operand's packet lies. With null data it reads as zeros and is not stored.
 struct Run {
@@ -80,7 +98,7 @@ struct Values<C, width, Types<T...>, std::index_sequence<k...>> {
  private:
   __device__ SG_DETAIL_INLINE void widen(Packet<T, width>... packets) {
 #pragma unroll
-    for (int i = 0; i < width; ++i) ((at[i][k] = convert<C>(packets.values[i])), ...);
+    for (int i = 0; i < width; ++i) ((at[i][k] = convert_element<C>(packets.values[i])), ...);
   }
 
   template <class U, std::size_t operand>
@@ -90,7 +108,8 @@ struct Values<C, width, Types<T...>, std::index_sequence<k...>> {
 #pragma unroll
     for (int i = 0; i < width; ++i) {
       const C value = at[i][operand];
-      packet.values[i] = convert<U>(adds ? static_cast<C>(value + convert<C>(packet.values[i])) : value);
+      packet.values[i] =
+          convert_element<U>(adds ? static_cast<C>(value + convert_element<C>(packet.values[i])) : value);
     }
     packet.store(run, count);
   }

@@ -1,4 +1,4 @@
-// `for_each_row` (see `core/team.hpp`) on a GPU, where a team is a warp or, for long rows, a block.
+// `for_each_row` (see `core/team.hpp`) on a GPU, where a team is a warp or, for much work, a block.
 #pragma once
 
 #include "samegrad/backend/cuda/fold.cuh"
@@ -52,6 +52,53 @@ struct RowKernel {
   }
 };
 
+/// The one column of a band that a `ColumnTeam` has.
+template <class W, int band>
+struct ColumnCursor : ScalarCursor<W, band> {
+  bool leads = true;
+
+  template <class T>
+  __device__ void store(T* row, W value) const {
+    if (leads) ScalarCursor<W, band>::store(row, value);
+  }
+};
+
+/// Threads that share the terms of one column's sums.
+template <class W, int band>
+struct ColumnTeam {
+  using Value = W;
+
+  ThreadTeam<W> threads;
+  Index column;
+
+  __device__ ColumnCursor<W, band> across(Index columns) const { return {{column, columns}, threads.leads()}; }
+};
+
+/// In place of the serial loop of `backend/portable/chunks.hpp`.
+template <class W, int band, class Term>
+__device__ W add_up(const ColumnTeam<W, band>& team, Index count, const Term& term) {
+  W sum = 0;
+  for (auto c = team.threads.across(count); c.more(); c.next()) sum += term(c.column);
+  return team.threads.sum(sum);
+}
+
+/// A functor whose rows are bands of `F::band` columns, each a long sum.
+template <class F>
+concept Banded = requires {
+  F::band;
+};
+
+template <class F>
+struct ByColumn {
+  using Compute = typename F::Compute;
+
+  F functor;
+
+  __device__ void operator()(Index column, ThreadTeam<Compute> threads) const {
+    functor(column / F::band, ColumnTeam<Compute, F::band>{threads, column % F::band});
+  }
+};
+
 }  // namespace cuda
 
 template <class F>
@@ -59,6 +106,11 @@ void for_each_row(Exec<Cuda> on, Index rows, const F& functor, Index cost) {
   // The number of rows has no say, so a row has the same bits in any batch.
   const unsigned lanes = cost < 16384 ? cuda::warp_threads : cuda::block_threads;
   cuda::launch(on.device, ceil_div(rows, cuda::block_threads / lanes), cuda::RowKernel<F>{functor, rows, lanes});
+}
+
+template <cuda::Banded F>
+void for_each_row(Exec<Cuda> on, Index bands, const F& functor, Index cost) {
+  for_each_row(on, bands * F::band, cuda::ByColumn<F>{functor}, cost / F::band);
 }
 
 }  // namespace samegrad::detail

@@ -1,0 +1,35 @@
+// Stands in for the toolkit's header, so that a host compiler can build kernels. See emulator.hpp.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <functional>
+
+#undef __shared__
+#undef __launch_bounds__
+#undef __grid_constant__
+#define __shared__ static
+#define __launch_bounds__(threads)
+#define __grid_constant__
+
+inline uint3 threadIdx;
+inline uint3 blockIdx;
+
+void __syncthreads();
+inline void __threadfence_system() {}
+
+namespace test::emulator {
+
+cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> thread);
+
+/// Waits for the whole warp, and gives the bytes that each of its lanes passed, end to end.
+const std::byte* share_in_warp(const void* value, std::size_t bytes);
+
+}  // namespace test::emulator
+
+template <class Argument>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Argument), const Argument& argument) {
+  static_assert(sizeof(Argument) <= 32764, "a kernel's arguments are too large");
+  return test::emulator::launch(*config, [=] { kernel(argument); });
+}

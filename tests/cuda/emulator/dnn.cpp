@@ -1,0 +1,236 @@
+// cuDNN's convolutions, from nothing but what the real library reads back from the descriptors.
+#include <cudnn.h>
+
+#include <algorithm>
+#include <array>
+
+#include "machine.hpp"
+
+struct cudnnContext {
+  cudaStream_t stream = nullptr;
+};
+
+namespace test::emulator {
+namespace {
+
+using samegrad::Dtype;
+using Extents = std::array<int, 4>;
+
+void must(cudnnStatus_t status) { require(status == CUDNN_STATUS_SUCCESS, "cuDNN refuses a descriptor"); }
+
+struct Operand {
+  cudnnDataType_t type{};
+  Extents extents{};
+  Extents strides{};
+  const void* data = nullptr;
+
+  Operand(cudnnTensorDescriptor_t tensor, const void* memory) : data(memory) {
+    must(cudnnGetTensor4dDescriptor(tensor, &type, &extents[0], &extents[1], &extents[2], &extents[3], &strides[0],
+                                    &strides[1], &strides[2], &strides[3]));
+  }
+  Operand(cudnnFilterDescriptor_t filter, const void* memory) : data(memory) {
+    cudnnTensorFormat_t format{};
+    auto& [k, c, h, w] = extents;
+    must(cudnnGetFilter4dDescriptor(filter, &type, &format, &k, &c, &h, &w));
+    strides = format == CUDNN_TENSOR_NHWC ? Extents{h * w * c, 1, w * c, c} : Extents{c * h * w, h * w, w, 1};
+  }
+
+  Dtype dtype() const {
+    return type == CUDNN_DATA_FLOAT ? Dtype::float32 : type == CUDNN_DATA_HALF ? Dtype::float16 : Dtype::bfloat16;
+  }
+  int size() const { return extents[0] * extents[1] * extents[2] * extents[3]; }
+  int index(int n, int c, int h, int w) const {
+    return n * strides[0] + c * strides[1] + h * strides[2] + w * strides[3];
+  }
+};
+
+enum Role : std::size_t { x, w, y };
+
+struct Convolution {
+  std::array<Operand, 3> operands;
+  std::array<int, 2> padding{};
+  std::array<int, 2> stride{};
+  std::array<int, 2> dilation{};
+  int groups = 1;
+  bool tf32 = false;
+
+  /// Each pass is a sum of products of two operands, over the same triples of indices.
+  void run(Role result, double alpha, double beta) const {
+    std::array<std::vector<double>, 3> values;
+    for (const Role role : {x, w, y}) {
+      const Operand& operand = operands[role];
+      for (int i = 0; i < operand.size(); ++i) {
+        values[role].push_back(role == result ? 0 : read(operand.dtype(), operand.data, i, tf32));
+      }
+    }
+    const std::size_t first = (result + 1) % 3;
+    const std::size_t second = (result + 2) % 3;
+    for_each_term([&](const std::array<int, 3>& at) {
+      values[result].data()[at[result]] += values[first].data()[at[first]] * values[second].data()[at[second]];
+    });
+    const Operand& out = operands[result];
+    for (int i = 0; i < out.size(); ++i) {
+      const double before = beta == 0 ? 0 : beta * read(out.dtype(), out.data, i);
+      write(out.dtype(), const_cast<void*>(out.data), i, alpha * values[result].data()[i] + before);
+    }
+  }
+
+  template <class Visit>
+  void for_each_term(Visit visit) const {
+    const auto [batch, outputs, height, width] = operands[y].extents;
+    const auto [filters, inputs, taps_down, taps_across] = operands[w].extents;
+    for (int pixel = 0; pixel < batch * height * width; ++pixel) {
+      const int n = pixel / width / height;
+      const int p = pixel / width % height;
+      const int q = pixel % width;
+      for (int tap = 0; tap < taps_down * taps_across; ++tap) {
+        const int r = tap / taps_across;
+        const int s = tap % taps_across;
+        const int row = p * stride[0] + r * dilation[0] - padding[0];
+        const int column = q * stride[1] + s * dilation[1] - padding[1];
+        if (row < 0 || column < 0 || row >= operands[x].extents[2] || column >= operands[x].extents[3]) continue;
+        for (int k = 0; k < filters; ++k) {
+          const int first = k / (outputs / groups) * inputs;
+          for (int c = 0; c < inputs; ++c) {
+            visit({operands[x].index(n, first + c, row, column), operands[w].index(k, c, r, s),
+                   operands[y].index(n, k, p, q)});
+          }
+        }
+      }
+    }
+  }
+};
+
+// Every pass ranks its algorithms so that each rule of the choice is needed to reach the one that works.
+constexpr int unrepeatable = 0;
+constexpr int general = 1;
+constexpr int unavailable = 2;
+constexpr int greedy = 3;
+constexpr int refused_late = 4;
+
+std::size_t workspace_for(int algorithm) { return algorithm == greedy ? gpu_bytes : algorithm == general ? 1000 : 0; }
+
+template <class Ranked>
+cudnnStatus_t rank(int room, int* count, Ranked* ranked) {
+  *count = 0;
+  for (const int algorithm : {unrepeatable, unavailable, greedy, refused_late, general}) {
+    if (*count == room) break;
+    Ranked& entry = ranked[(*count)++] = {};
+    entry.algo = static_cast<decltype(entry.algo)>(algorithm);
+    entry.status = algorithm == unavailable ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
+    entry.determinism = algorithm == unrepeatable ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
+  }
+  return CUDNN_STATUS_SUCCESS;
+}
+
+struct Call {
+  cudnnHandle_t handle;
+  cudnnConvolutionDescriptor_t descriptor;
+  int algorithm;
+  void* workspace;
+  std::size_t workspace_bytes;
+  const void* alpha;
+  const void* beta;
+};
+
+cudnnStatus_t convolve(const Call& call, Role result, cudnnTensorDescriptor_t x_is, const void* x_data,
+                       cudnnFilterDescriptor_t w_is, const void* w_data, cudnnTensorDescriptor_t y_is,
+                       const void* y_data) {
+  if (cudnn_refuses || call.algorithm == refused_late) return CUDNN_STATUS_NOT_SUPPORTED_SHAPE;
+  require(call.algorithm == general, "an unsuitable cuDNN algorithm was chosen");
+  require(call.handle->stream->device == current_device, "a cuDNN handle is used while another GPU is current");
+  require(call.workspace_bytes >= workspace_for(general), "cuDNN's workspace is too small");
+  require_on(current_device, call.workspace, call.workspace_bytes);
+
+  Convolution c{{Operand(x_is, x_data), Operand(w_is, w_data), Operand(y_is, y_data)}};
+  cudnnConvolutionMode_t mode{};
+  cudnnDataType_t precision{};
+  cudnnMathType_t math{};
+  Extents expected{};
+  must(cudnnGetConvolution2dDescriptor(call.descriptor, &c.padding[0], &c.padding[1], &c.stride[0], &c.stride[1],
+                                       &c.dilation[0], &c.dilation[1], &mode, &precision));
+  must(cudnnGetConvolutionGroupCount(call.descriptor, &c.groups));
+  must(cudnnGetConvolutionMathType(call.descriptor, &math));
+  must(cudnnGetConvolution2dForwardOutputDim(call.descriptor, x_is, w_is, &expected[0], &expected[1], &expected[2],
+                                             &expected[3]));
+  require(expected == c.operands[y].extents, "cuDNN expects another output shape");
+  require(mode == CUDNN_CROSS_CORRELATION && precision == CUDNN_DATA_FLOAT, "cuDNN is asked for the wrong arithmetic");
+  for (const Operand& operand : c.operands) {
+    require_on(current_device, operand.data, std::size_t(operand.size()) * samegrad::detail::size_of(operand.dtype()));
+    require(reinterpret_cast<std::uintptr_t>(operand.data) % 16 == 0, "cuDNN is given misaligned memory");
+  }
+  c.tf32 = c.operands[x].type == CUDNN_DATA_FLOAT && math != CUDNN_FMA_MATH;
+
+  const auto held = lock();
+  ++totals.cudnn_calls;
+  enqueue(call.handle->stream, [=, alpha = read(Dtype::float32, call.alpha, 0),
+                                beta = read(Dtype::float32, call.beta, 0)] { c.run(result, alpha, beta); });
+  return CUDNN_STATUS_SUCCESS;
+}
+
+using Images = cudnnTensorDescriptor_t;
+using Filter = cudnnFilterDescriptor_t;
+using Settings = cudnnConvolutionDescriptor_t;
+
+}  // namespace
+
+extern "C" {
+
+cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) { return *handle = new cudnnContext, CUDNN_STATUS_SUCCESS; }
+cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) { return delete handle, CUDNN_STATUS_SUCCESS; }
+cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
+  return handle->stream = stream, CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t, Images, Filter, Settings, Images, int room,
+                                                     int* count, cudnnConvolutionFwdAlgoPerf_t* ranked) {
+  return rank(room, count, ranked);
+}
+cudnnStatus_t cudnnGetConvolutionBackwardDataAlgorithm_v7(cudnnHandle_t, Filter, Images, Settings, Images, int room,
+                                                          int* count, cudnnConvolutionBwdDataAlgoPerf_t* ranked) {
+  return rank(room, count, ranked);
+}
+cudnnStatus_t cudnnGetConvolutionBackwardFilterAlgorithm_v7(cudnnHandle_t, Images, Images, Settings, Filter, int room,
+                                                            int* count, cudnnConvolutionBwdFilterAlgoPerf_t* ranked) {
+  return rank(room, count, ranked);
+}
+
+cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t, Images, Filter, Settings, Images,
+                                                      cudnnConvolutionFwdAlgo_t algorithm, std::size_t* bytes) {
+  return *bytes = workspace_for(algorithm), CUDNN_STATUS_SUCCESS;
+}
+cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(cudnnHandle_t, Filter, Images, Settings, Images,
+                                                           cudnnConvolutionBwdDataAlgo_t algorithm,
+                                                           std::size_t* bytes) {
+  return *bytes = workspace_for(algorithm), CUDNN_STATUS_SUCCESS;
+}
+cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(cudnnHandle_t, Images, Images, Settings, Filter,
+                                                             cudnnConvolutionBwdFilterAlgo_t algorithm,
+                                                             std::size_t* bytes) {
+  return *bytes = workspace_for(algorithm), CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, Images x_is, const void* x_data,
+                                      Filter w_is, const void* w_data, Settings settings,
+                                      cudnnConvolutionFwdAlgo_t algorithm, void* workspace, std::size_t bytes,
+                                      const void* beta, Images y_is, void* y_data) {
+  return convolve({handle, settings, algorithm, workspace, bytes, alpha, beta}, y, x_is, x_data, w_is, w_data, y_is,
+                  y_data);
+}
+cudnnStatus_t cudnnConvolutionBackwardData(cudnnHandle_t handle, const void* alpha, Filter w_is, const void* w_data,
+                                           Images y_is, const void* y_data, Settings settings,
+                                           cudnnConvolutionBwdDataAlgo_t algorithm, void* workspace, std::size_t bytes,
+                                           const void* beta, Images x_is, void* x_data) {
+  return convolve({handle, settings, algorithm, workspace, bytes, alpha, beta}, x, x_is, x_data, w_is, w_data, y_is,
+                  y_data);
+}
+cudnnStatus_t cudnnConvolutionBackwardFilter(cudnnHandle_t handle, const void* alpha, Images x_is, const void* x_data,
+                                             Images y_is, const void* y_data, Settings settings,
+                                             cudnnConvolutionBwdFilterAlgo_t algorithm, void* workspace,
+                                             std::size_t bytes, const void* beta, Filter w_is, void* w_data) {
+  return convolve({handle, settings, algorithm, workspace, bytes, alpha, beta}, w, x_is, x_data, w_is, w_data, y_is,
+                  y_data);
+}
+
+}  // extern "C"
+}  // namespace test::emulator

@@ -1,0 +1,52 @@
+// What the parts of the emulator share. All of it is guarded by `lock()`.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "emulator.hpp"
+#include "samegrad/core/dtype.hpp"
+
+struct CUstream_st {
+  int device;
+  /// Each returns false if it must wait, and is then tried again.
+  std::deque<std::function<bool()>> queue = {};
+  std::uint64_t finished = 0;
+  bool running = false;
+};
+
+namespace test::emulator {
+
+std::unique_lock<std::recursive_mutex> lock();
+
+inline thread_local int current_device = 0;
+inline Counts totals;
+
+/// Ends the program: the code under test has broken a rule.
+[[noreturn]] void violation(const std::string& rule);
+
+inline void require(bool holds, const char* rule) {
+  if (!holds) violation(rule);
+}
+
+/// Queues work that may touch the memory of the stream's GPU.
+void enqueue(cudaStream_t stream, std::function<void()> work);
+void enqueue_waiting(cudaStream_t stream, std::function<bool()> work);
+
+/// Requires that the bytes lie inside one live allocation of `device`.
+void require_on(int device, const void* data, std::size_t bytes);
+
+void run_grid(unsigned blocks, unsigned threads, const std::function<void()>& thread);
+
+/// Element `index` of a floating-point array. TF32 keeps 10 bits of a float's fraction.
+double read(samegrad::Dtype dtype, const void* data, std::int64_t index, bool tf32 = false);
+void write(samegrad::Dtype dtype, void* data, std::int64_t index, double value);
+
+}  // namespace test::emulator
