@@ -2,6 +2,7 @@
 #pragma once
 
 #include "samegrad/nn/activations.hpp"
+#include "samegrad/nn/attention.hpp"
 #include "samegrad/nn/batch_norm.hpp"
 #include "samegrad/nn/conv.hpp"
 #include "samegrad/nn/dropout.hpp"
@@ -10,3 +11,4 @@
 #include "samegrad/nn/layer_norm.hpp"
 #include "samegrad/nn/linear.hpp"
 #include "samegrad/nn/pool.hpp"
+#include "samegrad/nn/transformer.hpp"

@@ -1,6 +1,7 @@
 // The dense operations: products, convolutions, normalisations, pooling and their kin.
 #pragma once
 
+#include "samegrad/ops/attention.hpp"
 #include "samegrad/ops/batch_norm.hpp"
 #include "samegrad/ops/conv.hpp"
 #include "samegrad/ops/dropout.hpp"

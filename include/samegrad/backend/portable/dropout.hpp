@@ -19,13 +19,6 @@ struct DropRate {
   SG_HOST_DEVICE void operator()(RandomBlock block, bool* pair) const {
     for (int i = 0; i < 2; ++i) pair[i] = block.wide(i) >> 11 >= threshold;
   }
-
-  /// What `draw` gives at this row-major position.
-  SG_HOST_DEVICE bool keeps(RandomKey key, Index position) const {
-    bool pair[2];
-    (*this)(philox(key, static_cast<std::uint64_t>(position / 2)), pair);
-    return pair[position % 2];
-  }
 };
 
 template <class T>

@@ -62,8 +62,7 @@ struct SoftmaxBackward {
   bool logarithm;
   const T* output;
   const T* grad_output;
-  T* grad_input;      ///< may be `grad_output`
-  Compute scale = 1;  ///< of the result
+  T* grad_input;
 
   template <class Team>
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index row, Team team) const {
@@ -76,8 +75,7 @@ struct SoftmaxBackward {
     for (auto c = team.across(columns); c.more(); c.next()) {
       const V value = c.load(y);
       const V grad = c.load(dy);
-      c.store(grad_input + row * columns,
-              (logarithm ? grad - math::exp(value) * total : value * (grad - total)) * scale);
+      c.store(grad_input + row * columns, logarithm ? grad - math::exp(value) * total : value * (grad - total));
     }
   }
 };

@@ -1,0 +1,150 @@
+// Scaled dot-product attention (Vaswani and others, 2017).
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstddef>
+#include <optional>
+#include <utility>
+
+#include "samegrad/ops/attention_blocks.hpp"
+
+namespace samegrad {
+
+struct AttentionOptions {
+  /// Of the weights. It applies whenever it is positive, so pass 0 in evaluation.
+  double dropout_p = 0;
+  /// Query i sees only the keys up to i, as well as obeying any mask.
+  bool is_causal = false;
+  /// By default, one over the root of the keys' width.
+  std::optional<double> scale = std::nullopt;
+};
+
+namespace detail {
+
+inline constexpr const char* attention_op = "scaled_dot_product_attention";
+
+/// Whether `shape` can be broadcast to `target`.
+inline bool broadcasts_to(const Shape& shape, const Shape& target) {
+  const int extra = target.rank() - shape.rank();
+  return extra >= 0 && std::equal(shape.begin(), shape.end(), target.begin() + extra,
+                                  [](Index own, Index wanted) { return own == 1 || own == wanted; });
+}
+
+SG_DETAIL_OUTLINE inline AttentionPlan plan_attention(const Array& q, const Array& k, const Array& v, const Array& mask,
+                                                      const AttentionOptions& options) {
+  const char* op = attention_op;
+  if (std::min({q.rank(), k.rank(), v.rank()}) < 2 || q.shape.back() != k.shape.back() ||
+      k.shape[k.rank() - 2] != v.shape[v.rank() - 2]) {
+    fail(op, "the query must be [..., L, E], the key [..., S, E] and the value [..., S, Ev], got ", q.shape, ", ",
+         k.shape, " and ", v.shape);
+  }
+  check_dropout_rate(op, options.dropout_p);
+  const Shape batch =
+      broadcast_shapes(op, broadcast_shapes(op, batch_of(q.shape), batch_of(k.shape)), batch_of(v.shape));
+  const Shape scores = with_matrix(batch, q.shape[q.rank() - 2], k.shape[k.rank() - 2]);
+  if (mask.defined() && !broadcasts_to(mask.shape, scores)) {
+    fail(op, "the mask ", mask.shape, " does not broadcast to the scores ", scores);
+  }
+  AttentionPlan plan{batch,
+                     unsplit,
+                     scores[batch.rank()],
+                     scores.back(),
+                     k.shape.back(),
+                     v.shape.back(),
+                     options.scale.value_or(1 / std::sqrt(std::max<Index>(k.shape.back(), 1))),
+                     options.is_causal,
+                     options.dropout_p,
+                     {}};
+  const Array* lead = &q;
+  for (const Array* a : {&mask, &v, &k, &q}) {
+    const int axis = a->axis + scores.rank() - a->rank();
+    if (!a->is_split() || axis >= batch.rank() || a->shape[a->axis] != batch[axis]) continue;
+    plan.axis = axis;
+    lead = a;
+  }
+  if (plan.dropout > 0) plan.random = take_random_key(*lead);
+  return plan;
+}
+
+inline RowInput head_rows(const AttentionPlan& plan, const Array& a) {
+  return broadcast_rows(a, with_matrix(plan.batch, 1, 1), plan.axis);
+}
+
+/// A matrix for each head. They lie as those of `like` do, so that merging the heads again copies nothing.
+inline RowOutput new_heads(const AttentionPlan& plan, const Array& like, Index height, Index width) {
+  const RowOutput out = new_rows(like.kind, with_matrix(plan.batch, height, width), plan.axis);
+  return batch_of(like.shape) == plan.batch ? out.in_order(with_fastest(like.order(), like.rank() - 1)) : out;
+}
+
+template <class W, class D>
+SG_DETAIL_OUTLINE AnyTensor record_attention(const AnyTensor& query, const AnyTensor& key, const AnyTensor& value,
+                                             AnyTensor mask, const AttentionOptions& options) {
+  while (handle_of(mask) && array_of(mask).rank() < 2) mask = views::unsqueeze(mask, 0);
+  const Array& q = array_of(query);
+  const Array& k = array_of(key);
+  const Array& v = array_of(value);
+  const Array& m = array_or_none(mask);
+  const AttentionPlan plan = plan_attention(q, k, v, m, options);
+  const Array y =
+      over_rows(attention_op, {head_rows(plan, q), head_rows(plan, k), head_rows(plan, v), head_rows(plan, m)},
+                new_heads(plan, q, plan.queries, plan.value_width),
+                [&](const Shard& shard) { AttentionBlocks<W, D>::run(plan, shard, false); });
+  return record(attention_op, y, {query, key, value, mask}, {q, k, v, m}, [plan](Backward& pass) {
+    const auto saved = [&](std::size_t i) { return head_rows(plan, pass.saved(i)); };
+    auto gradients = over_rows(
+        attention_op, {saved(0), saved(1), saved(2), saved(3), head_rows(plan, pass.grad())},
+        {new_heads(plan, pass.saved(0), plan.queries, plan.key_width).when(pass.needs(0)),
+         new_heads(plan, pass.saved(1), plan.keys, plan.key_width).when(pass.needs(1)),
+         new_heads(plan, pass.saved(2), plan.keys, plan.value_width).when(pass.needs(2)),
+         new_rows(pass.grad().kind, with_matrix(plan.batch, plan.queries, plan.keys), plan.axis).when(pass.needs(3))},
+        [&](const Shard& shard) { AttentionBlocks<W, D>::run(plan, shard, true); });
+    for (std::size_t i = 0; i < gradients.size(); ++i) pass.send(i, std::move(gradients[i]));
+  });
+}
+
+/// What to add to scores of dtype `W` for a mask: itself if it is floating, or minus infinity where it is `hidden`.
+template <class W, TensorLike M>
+Tensor<W, DeviceOf<M>> additive_mask(const M& mask, bool hidden) {
+  if constexpr (std::same_as<ElementOf<M>, bool>) {
+    return wrap<W, DeviceOf<M>>(
+        map_arrays<DeviceOf<M>>("mask", AdditiveMask<W>{static_cast<W>(hidden)}, array_of(evaluated(mask))));
+  } else {
+    return cast<W>(mask);
+  }
+}
+
+template <class Q, class K, class V>
+TensorOf<Q> attend(const Q& query, const K& key, const V& value, const AnyTensor& mask,
+                   const AttentionOptions& options) {
+  if constexpr (require_floating<Q>() && require_same_type<Q, K>() && require_same_type<Q, V>()) {
+    using W = WideOf<Q>;
+    return cast<ElementOf<Q>>(
+        WideTensorOf<Q>(record_attention<W, DeviceOf<Q>>(cast<W>(query), cast<W>(key), cast<W>(value), mask, options)));
+  }
+}
+
+}  // namespace detail
+
+/// softmax(query key^T scale) value, for `query` [..., L, E], `key` [..., S, E] and `value` [..., S, Ev], whose leading
+/// dimensions broadcast. It never stores the [L, S] weights. 16-bit types compute in float.
+template <TensorLike Q, TensorLike K, TensorLike V>
+detail::TensorOf<Q> scaled_dot_product_attention(const Q& query, const K& key, const V& value,
+                                                 const AttentionOptions& options = {}) {
+  return detail::attend(query, key, value, detail::AnyTensor{}, options);
+}
+
+/// `attn_mask` broadcasts to [..., L, S]. A floating one is added to the scores, and a bool one is true where a query
+/// may see a key. A query that sees none gives zeros.
+template <TensorLike Q, TensorLike K, TensorLike V, TensorLike M>
+detail::TensorOf<Q> scaled_dot_product_attention(const Q& query, const K& key, const V& value, const M& attn_mask,
+                                                 const AttentionOptions& options = {}) {
+  using Mask = detail::ElementOf<M>;
+  constexpr bool fits = std::same_as<Mask, bool> || std::same_as<detail::Wide<Mask>, detail::WideOf<Q>>;
+  static_assert(fits, "samegrad: an attention mask must be bool, or have the dtype of the query");
+  if constexpr (fits && detail::require_same_device<Q, M>()) {
+    return detail::attend(query, key, value, detail::additive_mask<detail::WideOf<Q>>(attn_mask, false), options);
+  }
+}
+
+}  // namespace samegrad
