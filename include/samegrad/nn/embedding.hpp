@@ -4,9 +4,8 @@
 #include <cstdint>
 #include <string>
 
-#include "samegrad/nn/module.hpp"
+#include "samegrad/nn/weights.hpp"
 #include "samegrad/ops/embedding.hpp"
-#include "samegrad/tensor/random.hpp"
 
 namespace samegrad::nn {
 
@@ -18,8 +17,13 @@ struct Embedding final {
   SG_MODULE(weight, options)
 
   Embedding(detail::Count num_embeddings, detail::Count embedding_dim, EmbeddingOptions chosen = {})
-      : weight(randn<Weight<P>>({num_embeddings.value, embedding_dim.value}, D{})), options(chosen) {
+      : weight(detail::new_parameter<P, D>("Embedding", {num_embeddings.value, embedding_dim.value})), options(chosen) {
+    reset_parameters();
+  }
+
+  void reset_parameters() {
     const std::int64_t padding = detail::indexing::padding_row("Embedding", options, weight.size(0));
+    init::normal_(weight);
     if (padding >= 0) weight.detach()[padding].zero_();
   }
 

@@ -67,10 +67,10 @@ class Recurrent final {
   }
 
   std::string extra_repr() const {
-    return detail::text(cells_.front().extra_repr(), ", num_layers=", options_.num_layers,
-                        options_.batch_first ? ", batch_first=true" : "",
-                        options_.dropout > 0 ? detail::text(", dropout=", options_.dropout) : "",
-                        options_.bidirectional ? ", bidirectional=true" : "");
+    return cells_.front().extra_repr() + detail::unless_usual("num_layers", options_.num_layers, 1) +
+           detail::unless_usual("batch_first", options_.batch_first, false) +
+           detail::unless_usual("dropout", options_.dropout, 0.0) +
+           detail::unless_usual("bidirectional", options_.bidirectional, false);
   }
 
   SG_DETAIL_MODULE_INTERFACE

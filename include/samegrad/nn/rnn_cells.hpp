@@ -9,9 +9,8 @@
 #include "samegrad/expr/activations.hpp"
 #include "samegrad/expr/functions.hpp"
 #include "samegrad/expr/operators.hpp"
-#include "samegrad/nn/module.hpp"
+#include "samegrad/nn/weights.hpp"
 #include "samegrad/ops/linear.hpp"
-#include "samegrad/tensor/random.hpp"
 
 namespace samegrad {
 namespace nn {
@@ -94,10 +93,10 @@ class Stepper {
 
   template <class Cell>
   explicit Stepper(const Cell& cell)
-      : weight_ih_(computed(cell.weight_ih)),
-        weight_hh_(computed(cell.weight_hh)),
-        bias_ih_(computed(cell.bias_ih)),
-        bias_hh_(computed(cell.bias_hh)) {}
+      : weight_ih_(cast<ElementOf<X>>(cell.weight_ih)),
+        weight_hh_(cast<ElementOf<X>>(cell.weight_hh)),
+        bias_ih_(cast_if_present<ElementOf<X>>(cell.bias_ih)),
+        bias_hh_(cast_if_present<ElementOf<X>>(cell.bias_hh)) {}
 
   /// The inputs' part of the gates, which needs no earlier step.
   X project(const X& x) const { return linear(x, weight_ih_, bias_ih_); }
@@ -113,11 +112,6 @@ class Stepper {
   }
 
  private:
-  template <class W>
-  static X computed(const W& weight) {
-    return weight.defined() ? cast<ElementOf<X>>(weight) : X{};
-  }
-
   X weight_ih_;
   X weight_hh_;
   X bias_ih_;
@@ -149,13 +143,20 @@ struct RecurrentCell final {
       detail::fail(Recurrence::name, "the sizes must be positive, got ", input_size.value, " and ", hidden);
     }
     detail::check_shape(Recurrence::name, {Recurrence::gates, hidden});
-    const double bound = 1 / std::sqrt(static_cast<double>(hidden));
-    const auto drawn = [&](const Shape& shape) { return empty<Weight<P>>(shape, D{}).uniform_(-bound, bound); };
-    weight_ih = drawn({Recurrence::gates * hidden, input_size.value});
-    weight_hh = drawn({Recurrence::gates * hidden, hidden});
-    if (!options.bias) return;
-    bias_ih = drawn({Recurrence::gates * hidden});
-    bias_hh = drawn({Recurrence::gates * hidden});
+    const std::int64_t rows = Recurrence::gates * hidden;
+    weight_ih = detail::new_parameter<P, D>(Recurrence::name, {rows, input_size.value});
+    weight_hh = detail::new_parameter<P, D>(Recurrence::name, {rows, hidden});
+    bias_ih = detail::new_parameter<P, D>(Recurrence::name, {rows}, options.bias);
+    bias_hh = detail::new_parameter<P, D>(Recurrence::name, {rows}, options.bias);
+    reset_parameters();
+  }
+
+  /// All uniform within one over the root of the hidden size.
+  void reset_parameters() {
+    const double bound = 1 / std::sqrt(static_cast<double>(hidden_size()));
+    for (const Parameter<P, D>* each : {&weight_ih, &weight_hh, &bias_ih, &bias_hh}) {
+      if (each->defined()) init::uniform_(*each, -bound, bound);
+    }
   }
 
   std::int64_t input_size() const { return weight_ih.size(1); }
@@ -165,7 +166,7 @@ struct RecurrentCell final {
   State forward(const Value& x) const { return run(x, nullptr); }
 
   std::string extra_repr() const {
-    return detail::text(input_size(), ", ", hidden_size(), bias_ih.defined() ? "" : ", bias=false");
+    return detail::text(input_size(), ", ", hidden_size(), detail::unless_usual("bias", bias_ih.defined(), true));
   }
 
  private:

@@ -106,6 +106,7 @@ SG_DETAIL_OUTLINE inline std::vector<Taps> plan_taps(const Shape& shape, const I
     if (!(from >= 1 && to >= 1 && to < 0x1p40)) fail(op, "cannot resize dimension ", i + 2, " of ", shape, " to ", to);
     double step = sized ? from / to : 1 / factor;
     if (options.align_corners) step = to > 1 ? (from - 1) / (to - 1) : 0;
+    if (to == from && mode >= Mode::linear && mode != Mode::bicubic) step = 1;  // whatever the factor, as in PyTorch
     plan.push_back({mode, options.align_corners, shape[i + 2], static_cast<Index>(to), step});
   }
   return plan;
