@@ -2,10 +2,11 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <type_traits>
 #include <utility>
 
-#include "samegrad/core/config.hpp"
+#include "samegrad/core/small_blocks.hpp"
 
 namespace samegrad::detail {
 
@@ -15,6 +16,10 @@ class Counted {
   Counted(const Counted&) = delete;
   Counted& operator=(const Counted&) = delete;
   virtual ~Counted() = default;
+
+  // NOLINTNEXTLINE(misc-new-delete-overloads): only the sized form below can match it
+  static void* operator new(std::size_t bytes) { return SmallBlocks::take(bytes); }
+  static void operator delete(void* object, std::size_t bytes) noexcept { SmallBlocks::give_back(object, bytes); }
 
   bool has_one_owner() const noexcept { return owners_.load(std::memory_order_acquire) == 1; }
   void retain() const noexcept { owners_.fetch_add(1, std::memory_order_relaxed); }

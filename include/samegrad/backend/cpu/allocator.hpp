@@ -1,6 +1,6 @@
 // Reuses freed host buffers. A fresh page costs a fault and a clearing, which is more than most kernels spend on it.
 // Large buffers are cut from big segments, best fit first, and merge with their free neighbours when returned, so
-// changing batch sizes do not make the pool grow. Small ones are left to malloc, which already reuses them well.
+// changing batch sizes do not make the pool grow. Small ones come from `SmallBlocks` or malloc.
 #pragma once
 
 #include <algorithm>
@@ -159,19 +159,28 @@ class PooledStorage final : public Storage {
 class SmallStorage final : public Storage {
  public:
   static Ref<Storage> make(std::size_t bytes) {
-    void* memory = std::malloc(sizeof(SmallStorage) + alignment + bytes);
-    if (memory == nullptr) out_of_memory(bytes);
+    const std::size_t size = sizeof(SmallStorage) + alignment + bytes;
+    void* memory = nullptr;
+    try {
+      memory = SmallBlocks::take(size);
+    } catch (const std::bad_alloc&) {
+      out_of_memory(bytes);
+    }
     std::byte* end = static_cast<std::byte*>(memory) + sizeof(SmallStorage);
-    return Ref<Storage>::adopt(new (memory) SmallStorage(end + -reinterpret_cast<std::uintptr_t>(end) % alignment));
+    return Ref<Storage>::adopt(::new (memory)
+                                   SmallStorage(end + -reinterpret_cast<std::uintptr_t>(end) % alignment, size));
   }
 
  private:
-  using Storage::Storage;
+  SmallStorage(void* elements, std::size_t size) : Storage(elements), size_(size) {}
 
   void destroy() noexcept override {
+    const std::size_t size = size_;
     this->~SmallStorage();
-    std::free(this);
+    SmallBlocks::give_back(this, size);
   }
+
+  std::size_t size_;
 };
 
 /// Uninitialised memory, aligned to 64 bytes.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstring>
 
 #include "samegrad/backend/cpu/map.hpp"
 
@@ -36,7 +37,16 @@ inline void transpose_words(std::byte* to, Index to_stride, const std::byte* fro
 }
 
 SG_DETAIL_OUTLINE inline void copy(Index item, const Shape& whole, const Strided& to, const Strided& from) {
-  if (whole.numel() == 0) return;
+  Index run = 1;  // the elements that lie row-major in both
+  for (int d = whole.rank() - 1; d >= 0 && (whole[d] == 1 || (to.strides[d] == run && from.strides[d] == run)); --d) {
+    run *= whole[d];
+  }
+  const Index count = whole.numel();
+  if (count == 0) return;
+  if (run == count && count < elementwise_grain) {
+    std::memmove(to.data, from.data, static_cast<std::size_t>(count * item));
+    return;
+  }
   std::array operands{to, from};
   Shape shape = coalesce(whole, order_of(whole, to.strides), operands);
   Shape& to_strides = operands[0].strides;

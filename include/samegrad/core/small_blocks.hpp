@@ -1,0 +1,78 @@
+// Each thread's spare small allocations. A training step makes and frees dozens of handles and tape nodes of the same
+// few sizes, which is more than malloc keeps at hand, and for small tensors costs more than the arithmetic.
+#pragma once
+
+#include <cstddef>
+#include <new>
+#include <utility>
+
+#include "samegrad/core/config.hpp"
+
+namespace samegrad::detail {
+
+class SmallBlocks {
+ public:
+  SG_DETAIL_OUTLINE static void* take(std::size_t bytes) {
+    const std::size_t size = (bytes - 1) / step;
+    if (size >= sizes) return ::operator new(bytes);
+    Spares& spares = own();
+    if (spares.first[size] == nullptr) return ::operator new((size + 1) * step);
+    ++spares.room[size];
+    return std::exchange(spares.first[size], spares.first[size]->next);
+  }
+
+  /// Any thread may give back what another took.
+  SG_DETAIL_OUTLINE static void give_back(void* memory, std::size_t bytes) noexcept {
+    const std::size_t size = (bytes - 1) / step;
+    Spares& spares = own();
+    if (!spares.opened) open();
+    if (size >= sizes || spares.room[size] == 0) return ::operator delete(memory);
+    --spares.room[size];
+    spares.first[size] = ::new (memory) Block{spares.first[size]};
+  }
+
+ private:
+  static constexpr std::size_t step = 64;
+  static constexpr std::size_t sizes = 16;
+  // AddressSanitizer can only watch memory that is really freed.
+#ifdef __SANITIZE_ADDRESS__
+  static constexpr int kept = 0;
+#elif defined(__has_feature)
+  static constexpr int kept = __has_feature(address_sanitizer) ? 0 : 256;
+#else
+  static constexpr int kept = 256;
+#endif
+
+  struct Block {
+    Block* next;
+  };
+
+  /// Has no destructor, so that it is still there for tensors that outlive the thread's `Keeper`.
+  struct Spares {
+    Block* first[sizes];
+    int room[sizes];
+    bool opened;
+  };
+
+  struct Keeper {
+    ~Keeper() {
+      for (int& room : own().room) room = 0;
+      for (Block*& first : own().first) {
+        while (first != nullptr) ::operator delete(std::exchange(first, first->next));
+      }
+    }
+  };
+
+  static Spares& own() {
+    thread_local Spares spares{};
+    return spares;
+  }
+
+  SG_DETAIL_OUTLINE static void open() {
+    [[maybe_unused]] thread_local const Keeper keeper;
+    own().opened = true;
+    for (int& room : own().room) room = kept;
+  }
+};
+
+}  // namespace samegrad::detail
