@@ -24,6 +24,9 @@
 // Subnormal numbers may be taken as zero. Nothing waits for the device.
 #pragma once
 
+#include <span>
+#include <type_traits>
+
 #include "samegrad/core/backend.hpp"
 #include "samegrad/core/math.hpp"
 
@@ -41,6 +44,10 @@ struct TensorTask {
 
 template <class F>
 using TaskFor = TensorTask<F::Operands::size>;
+
+/// Without the identity, nvcc tries to deduce the span's arguments, and refuses a vector.
+template <class F>
+using TasksFor = std::type_identity_t<std::span<const TaskFor<F>>>;
 
 template <class F>
 concept HasBegin = requires(const F& functor, void* slot) {

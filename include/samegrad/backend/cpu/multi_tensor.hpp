@@ -142,7 +142,7 @@ SG_DETAIL_OUTLINE void run_tasks(const TaskKernel& kernel, std::span<const Tenso
 }  // namespace cpu
 
 template <class F>
-void multi_tensor(Exec<Cpu> /*on*/, const F& functor, std::span<const TaskFor<F>> tasks) {
+void multi_tensor(Exec<Cpu> /*on*/, const F& functor, TasksFor<F> tasks) {
   if constexpr (HasBegin<F>) {
     for (const auto& task : tasks) functor.begin(task.slot);
   }

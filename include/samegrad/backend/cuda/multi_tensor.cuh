@@ -103,7 +103,7 @@ struct EndTasks : TaskTable<F> {
 }  // namespace cuda
 
 template <class F>
-SG_DETAIL_OUTLINE void multi_tensor(Exec<Cuda> on, const F& functor, std::span<const TaskFor<F>> tasks) {
+SG_DETAIL_OUTLINE void multi_tensor(Exec<Cuda> on, const F& functor, TasksFor<F> tasks) {
   for (std::size_t first = 0; first < tasks.size(); first += cuda::tasks_per_launch) {
     cuda::TaskTable<F> table{functor};
     for (const auto& task : tasks.subspan(first, std::min(tasks.size() - first, cuda::tasks_per_launch))) {
