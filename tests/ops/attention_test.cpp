@@ -1,15 +1,14 @@
 // Scaled dot-product attention, against PyTorch and against its definition.
 #include "samegrad/ops/attention.hpp"
 
-#include "support/tensors.hpp"
+#include "ops/noise.hpp"
 
 namespace attention_test {
 
 using test::Device;
+using test::noise;
 using Tensor = test::Tensor<double>;
 using Tensors = test::Tensors<double>;
-
-Tensor noise(const sg::Shape& shape) { return sg::randn<double>(shape, Device{}).requires_grad_(); }
 
 TEMPLATE_TEST_CASE("attention matches PyTorch", "", double, float, sg::bf16) {
   using T = TestType;

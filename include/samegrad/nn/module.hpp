@@ -74,6 +74,10 @@ auto tensors_of(const M& module) {
   decltype(auto) operator()(std::initializer_list<SamegradItem> samegrad_list) {                                     \
     return ::samegrad::detail::call_forward(*this, std::vector<SamegradItem>(samegrad_list));                        \
   }                                                                                                                  \
+  template <class SamegradItem>                                                                                      \
+  decltype(auto) operator()(std::initializer_list<SamegradItem> samegrad_list) const {                               \
+    return ::samegrad::detail::call_forward(*this, std::vector<SamegradItem>(samegrad_list));                        \
+  }                                                                                                                  \
   SG_DETAIL_MODULE_TENSORS(parameters, true)                                                                         \
   SG_DETAIL_MODULE_TENSORS(buffers, false)                                                                           \
   ::samegrad::StateDict state_dict() const { return ::samegrad::detail::inventory_of(*this).state_dict(); }          \

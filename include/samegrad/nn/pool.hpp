@@ -1,9 +1,11 @@
 // Pooling layers. `ops/pool.hpp` has their functions and options.
 #pragma once
 
+#include <concepts>
 #include <string>
 #include <utility>
 
+#include "samegrad/expr/activations.hpp"
 #include "samegrad/nn/weights.hpp"
 #include "samegrad/ops/pool.hpp"
 
@@ -37,6 +39,10 @@ struct MaxPool final {
   Activation<P, D> forward(const Activation<P, D>& x) const {
     return detail::pool<true>(x, detail::max_pooling(kernel_size, options));
   }
+  /// A temporary `relu(x)` stays unevaluated, for pooling to reorder.
+  template <detail::IsRelu X>
+  requires std::same_as<detail::TensorOf<X>, Activation<P, D>> Activation<P, D> forward(X&& x)
+  const { return detail::pool<true>(std::forward<X>(x), detail::max_pooling(kernel_size, options)); }
 
   std::string extra_repr() const {
     return detail::describe_pool(kernel_size, options) + detail::unless_usual("dilation", options.dilation, 1);

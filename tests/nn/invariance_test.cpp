@@ -1,0 +1,68 @@
+// A network of every dense layer gives one answer, however many threads or devices share the work.
+#include "parallel/strategies.hpp"
+#include "support/threads.hpp"
+
+namespace invariance_test {
+
+namespace nn = sg::nn;
+using test::Device;
+
+template <class P>
+struct Net {
+  nn::Conv2d<P, Device> conv{3, 12, 3, {.padding = 1}};
+  nn::BatchNorm2d<P, Device> batch_norm{12};
+  nn::MaxPool2d<P, Device> pool{3, 2, 1};
+  nn::Dropout2d<P, Device> drop{0.2};
+  nn::ConvTranspose2d<P, Device> up{12, 12, 2, {.stride = 2}};
+  nn::GroupNorm<P, Device> group_norm{3, 12};
+  nn::TransformerEncoderLayer<P, Device> encoder{12, 2, {.dim_feedforward = 8, .batch_first = true}};
+  nn::RMSNorm<P, Device> rms_norm{12};
+  SG_MODULE(conv, batch_norm, pool, drop, up, group_norm, encoder, rms_norm)
+
+  test::Tensor<P> forward(test::Tensor<P> x) const {
+    const test::Tensor<bool> padding = x.select(1, 0).flatten(1) > 1;
+    x = group_norm(up(drop(pool(relu(batch_norm(conv(x)))))));
+    x = rms_norm(encoder(x.flatten(2).transpose(1, 2), {.src_key_padding_mask = padding, .is_causal = true}));
+    return softmax(avg_pool1d(matmul(x.transpose(1, 2), sg::cat({x, x}, 2)), 3), 1);
+  }
+};
+
+/// The loss, the gradients and the buffers after a step, as one vector.
+template <class P>
+test::Tensor<P> outcome(Net<P>& net, const test::Tensor<P>& y) {
+  test::Tensors<P> parts{mean(y * y).flatten()};
+  parts[0].backward();
+  for (const auto& parameter : net.parameters()) parts.push_back(parameter.grad()->flatten());
+  for (const auto& buffer : net.buffers()) parts.push_back(buffer);
+  return sg::cat(parts);
+}
+
+TEST_CASE("the dense layers give the same bits on 1, 2 and 3 threads") {
+  const auto run = [](int count) {
+    const test::Threads threads(count);
+    sg::manual_seed(0);
+    Net<float> net;
+    return outcome(net, net(sg::randn<float>({60, 3, 10, 10}, Device{})));
+  };
+  const auto expected = run(1);
+  for (const int count : {2, 3}) test::check_equal(run(count), expected);
+}
+
+TEST_CASE("the dense layers train on split rows without gathering them", "[ranks]") {
+  sg::manual_seed(0);
+  const Net<double> start;
+  const auto x = sg::randn<double>({5, 3, 4, 4}, Device{});
+  Net<double> whole = start;
+  sg::manual_seed(1);
+  const auto expected = outcome(whole, whole(x));
+  for (const test::Strategy& strategy : test::strategies()) {
+    INFO(strategy);
+    Net<double> net = start;
+    sg::manual_seed(1);
+    const sg::DataParallel dp(net, strategy);
+    test::check_close(outcome(net, dp(strategy.own_rows(x))), expected);
+    CHECK(dp.traffic().gathered == 0);
+  }
+}
+
+}  // namespace invariance_test
