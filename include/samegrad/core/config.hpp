@@ -18,3 +18,10 @@
 
 // Keeps shared machinery out of its many callers, which is most of what makes the library quick to compile.
 #define SG_DETAIL_OUTLINE __attribute__((noinline))
+
+// Before a loop whose loads a GPU thread should have in flight together.
+#ifdef __CUDA_ARCH__
+#define SG_DETAIL_GPU_UNROLL _Pragma("unroll 16")
+#else
+#define SG_DETAIL_GPU_UNROLL
+#endif
