@@ -52,8 +52,8 @@ TEST_CASE("save writes the format's bytes, widest elements first") {
   state.set("a", test::make<std::uint8_t>({1}, {7}));
   state.set("b", test::make<float>({}, {1.5}));
   sg::io::save(folder / "out", state);
-  const std::string header = R"({"a":{"data_offsets":[4,5],"dtype":"U8","shape":[1]},)"
-                             R"("b":{"data_offsets":[0,4],"dtype":"F32","shape":[]}}       )";
+  const std::string header = R"({"b":{"dtype":"F32","shape":[],"data_offsets":[0,4]},)"
+                             R"("a":{"dtype":"U8","shape":[1],"data_offsets":[4,5]}}       )";
   CHECK(header.size() % 8 == 0);
   CHECK(test::read_file(folder / "out") == file_of(header, "\0\0\xc0\x3f\x07"s));
 }

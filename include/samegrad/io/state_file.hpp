@@ -4,7 +4,6 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "samegrad/io/conversions.hpp"
@@ -18,7 +17,7 @@ namespace detail {
 inline void write_state(const char* op, const std::filesystem::path& path, const StateDict& state) {
   std::vector<NamedHostArray> tensors;
   for (const std::string& name : state.keys()) tensors.push_back({name, to_host(op, stored(state, name))});
-  write_safetensors(op, path, std::move(tensors), state.metadata);
+  write_safetensors(op, path, tensors, state.metadata);
 }
 
 /// Adds the tensors and metadata whose names start with `prefix`, less that prefix.

@@ -4,8 +4,10 @@
 #include <cstddef>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <stdexcept>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "samegrad/io/input_file.hpp"
@@ -18,57 +20,40 @@ inline constexpr Index max_json_bytes = 100'000'000;  // as in the safetensors f
 inline constexpr Index max_json_values = 2'000'000;
 inline constexpr std::size_t max_json_depth = 32;
 
-/// Reads through JSON without building it. A tree takes many times the memory of its text, so the limits come first.
-/// It also catches what the parser would let pass: a repeated key, and anything after a NUL.
-class JsonCheck final : public nlohmann::json_sax<Json> {
- public:
-  /// What is wrong with `source`, or "".
-  static std::string problem_in(const std::string& source) {
-    if (static_cast<Index>(source.size()) > max_json_bytes) return text("it has over ", max_json_bytes, " bytes");
-    if (source.find('\0') != std::string::npos) return "it holds a NUL byte";
-    JsonCheck check;
-    Json::sax_parse(source, &check);
-    return check.problem_;
-  }
-
-  bool null() override { return count(); }
-  bool boolean(bool) override { return count(); }
-  bool number_integer(number_integer_t) override { return count(); }
-  bool number_unsigned(number_unsigned_t) override { return count(); }
-  bool number_float(number_float_t, const string_t&) override { return count(); }
-  bool string(string_t&) override { return count(); }
-  bool binary(binary_t&) override { return count(); }
-  bool start_object(std::size_t) override { return open(); }
-  bool start_array(std::size_t) override { return open(); }
-  bool end_object() override { return close(); }
-  bool end_array() override { return close(); }
-  bool key(string_t& name) override {
-    return keys_.back().insert(name).second || stop("it has the key " + in_quotes(name) + " twice");
-  }
-  bool parse_error(std::size_t, const std::string&, const Json::exception& error) override {
-    const std::string_view message = error.what();
-    return stop(excerpt(message.substr(message.find(' ') + 1)));  // after the library's own error code
-  }
-
- private:
-  bool count() { return ++values_ <= max_json_values || stop(text("it has over ", max_json_values, " values")); }
-  bool open() {
-    keys_.emplace_back();
-    return keys_.size() <= max_json_depth ? count() : stop(text("it nests over ", max_json_depth, " levels deep"));
-  }
-  bool close() {
-    keys_.pop_back();
+/// What is wrong with `source`, or "". A tree takes many times the memory of its text, so this reads through it and
+/// keeps no value. It also catches what the parser would let pass: a repeated key, and anything after a NUL.
+inline std::string json_problem(const std::string& source) {
+  if (std::ssize(source) > max_json_bytes) return text("it has over ", max_json_bytes, " bytes");
+  if (source.find('\0') != std::string::npos) return "it holds a NUL byte";
+  std::vector<std::set<std::string>> keys;  // of each open object or array
+  Index values = 0;
+  const auto check = [&](int /*depth*/, Json::parse_event_t event, const Json& parsed) {
+    using Event = Json::parse_event_t;
+    if (event == Event::key) {
+      const auto& name = parsed.get_ref<const std::string&>();
+      if (!keys.back().insert(name).second) throw std::domain_error("it has the key " + in_quotes(name) + " twice");
+      return true;
+    }
+    if (event == Event::object_end || event == Event::array_end) {
+      keys.pop_back();
+      return false;
+    }
+    if (++values > max_json_values) throw std::domain_error(text("it has over ", max_json_values, " values"));
+    if (event == Event::value) return false;
+    if (keys.size() == max_json_depth) throw std::domain_error(text("it nests over ", max_json_depth, " levels deep"));
+    keys.emplace_back();
     return true;
+  };
+  try {
+    std::ignore = Json::parse(source, check);
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();
+    return excerpt(message.substr(message.find(' ') + 1));  // after the library's own error code
+  } catch (const std::domain_error& error) {
+    return error.what();
   }
-  bool stop(const std::string& problem) {
-    problem_ = problem;
-    return false;
-  }
-
-  std::string problem_;
-  std::vector<std::set<std::string>> keys_;  // of each open object
-  Index values_ = 0;
-};
+  return "";
+}
 
 /// The member of that name, or null if `object` has none or is no object.
 inline const Json& member(const Json& object, const char* name) {

@@ -1,7 +1,6 @@
 // The safetensors format: an 8-byte length, a JSON header of that length, and the tensors' bytes with no gaps.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -26,18 +25,22 @@ class SafetensorsFile {
 
   SafetensorsFile(const char* op, const std::filesystem::path& path) : file_(op, path) {
     const std::string header = read_header();
-    if (const std::string problem = JsonCheck::problem_in(header); !problem.empty()) {
+    if (const std::string problem = json_problem(header); !problem.empty()) {
       file_.fail("cannot read its JSON header: ", problem);
     }
     data_begin_ = 8 + static_cast<Index>(header.size());
     const Json tree = Json::parse(header);
+    std::multimap<std::pair<Index, Index>, Entry> by_place;
     for (auto item = tree.begin(); item != tree.end(); ++item) {
       if (item.key() == metadata_key) {
         parse_metadata(*item);
       } else {
-        entries_.push_back(parse_entry(item.key(), *item));
+        Entry entry = parse_entry(item.key(), *item);
+        const std::pair place(entry.offset, entry.bytes());
+        by_place.emplace(place, std::move(entry));
       }
     }
+    for (auto& [place, entry] : by_place) entries_.push_back(std::move(entry));
     check_coverage();
   }
 
@@ -98,17 +101,17 @@ class SafetensorsFile {
 
   std::vector<std::uint64_t> whole_numbers(const Entry& entry, const Json& fields, const char* field) const {
     const Json& list = member(fields, field);
-    if (!list.is_array() ||
-        !std::all_of(list.begin(), list.end(), [](const Json& n) { return n.is_number_unsigned(); })) {
+    std::vector<std::uint64_t> numbers;
+    for (const Json& number : list) {
+      if (number.is_number_unsigned()) numbers.push_back(number.get_ref<const Json::number_unsigned_t&>());
+    }
+    if (!list.is_array() || numbers.size() != list.size()) {
       file_.fail("the ", field, " of ", entry.label, " must be a list of whole numbers, none negative");
     }
-    return list.get<std::vector<std::uint64_t>>();
+    return numbers;
   }
 
-  void check_coverage() {
-    std::stable_sort(entries_.begin(), entries_.end(), [](const Entry& a, const Entry& b) {
-      return a.offset != b.offset ? a.offset < b.offset : a.bytes() < b.bytes();
-    });
+  void check_coverage() const {
     Index end = data_begin_;
     for (const Entry& entry : entries_) {
       if (entry.offset < end) file_.fail(entry.label, " overlaps the tensor before it");
@@ -129,39 +132,51 @@ struct NamedHostArray {
   HostArray array;
 };
 
-inline void write_safetensors(const char* op, const std::filesystem::path& path, std::vector<NamedHostArray> tensors,
-                              const std::map<std::string, std::string>& metadata) {
-  // The widest elements go first, after a padded header, so that every tensor is aligned for readers that map the file.
-  std::stable_sort(tensors.begin(), tensors.end(),
-                   [](const NamedHostArray& a, const NamedHostArray& b) { return a.array.item() > b.array.item(); });
-
-  OutputFile file(op, path);
-  Json tree = Json::object();
-  if (!metadata.empty()) tree[metadata_key] = metadata;
-  Index end = 0;
-  for (const auto& [name, array] : tensors) {
-    if (name == metadata_key) file.fail("a tensor cannot be named ", metadata_key);
-    Json& fields = tree[name];
-    fields["dtype"] = std::string(encoding_of(array.dtype).name);
-    fields["shape"] = std::vector<Index>(array.shape.begin(), array.shape.end());
-    fields["data_offsets"] = std::vector<Index>{end, end + array.bytes()};
-    end += array.bytes();
-  }
-  std::string header;
+/// `words` as a JSON string.
+SG_DETAIL_OUTLINE inline std::string json_string(const OutputFile& file, const std::string& words) {
   try {
-    header = tree.dump();
+    return Json(words).dump();
   } catch (const Json::type_error& error) {
     file.fail("names and metadata must be UTF-8: ", error.what());
   }
+}
+
+inline void write_safetensors(const char* op, const std::filesystem::path& path,
+                              const std::vector<NamedHostArray>& tensors,
+                              const std::map<std::string, std::string>& metadata) {
+  OutputFile file(op, path);
+  const auto add = [&](std::string& members, const std::string& key, const std::string& value) {
+    members += text(members.empty() ? "" : ",", json_string(file, key), ":", value);
+  };
+  std::string header;
+  std::string notes;
+  for (const auto& [key, value] : metadata) add(notes, key, json_string(file, value));
+  if (!notes.empty()) add(header, metadata_key, "{" + notes + "}");
+
+  // The widest elements go first, after a padded header, so that every tensor is aligned for readers that map the file.
+  std::vector<const HostArray*> in_order;
+  Index end = 0;
+  for (Index item = 8; item > 0; item /= 2) {
+    for (const auto& [name, array] : tensors) {
+      if (array.item() != item) continue;
+      if (name == metadata_key) file.fail("a tensor cannot be named ", metadata_key);
+      add(header, name,
+          text(R"({"dtype":")", encoding_of(array.dtype).name, R"(","shape":)", array.shape, R"(,"data_offsets":[)",
+               end, ",", end + array.bytes(), "]}"));
+      end += array.bytes();
+      in_order.push_back(&array);
+    }
+  }
+  header = "{" + header + "}";
   header.append(-header.size() % 8, ' ');
-  if (const std::string problem = JsonCheck::problem_in(header); !problem.empty()) {
+  if (const std::string problem = json_problem(header); !problem.empty()) {
     file.fail("its header would be too large to read back: ", problem);
   }
 
   const std::uint64_t length = header.size();
   file.write(&length, sizeof length);
   file.write(header);
-  for (const NamedHostArray& tensor : tensors) file.write(tensor.array.data, tensor.array.bytes());
+  for (const HostArray* array : in_order) file.write(array->data, array->bytes());
   file.commit();
 }
 

@@ -18,7 +18,7 @@ class ShardIndex {
   ShardIndex(const char* op, const std::filesystem::path& path) : file_(op, path) {
     if (file_.size() > max_json_bytes) file_.fail("it has ", file_.size(), " bytes, and the limit is ", max_json_bytes);
     const std::string source = file_.read_up_to(0, file_.size());
-    if (const std::string problem = JsonCheck::problem_in(source); !problem.empty()) file_.refuse(kind, problem);
+    if (const std::string problem = json_problem(source); !problem.empty()) file_.refuse(kind, problem);
     const Json tree = Json::parse(source);
     const Json& map = member(tree, "weight_map");
     if (!map.is_object()) file_.refuse(kind, "it has no \"weight_map\"");
