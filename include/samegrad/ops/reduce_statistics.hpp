@@ -46,7 +46,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> vector_norm(const Tensor<T, D>& x, double p, cons
     const Tensor<T, D> size = abs(x);
     return p > 0 ? extreme<true>("norm", size, dims, keepdim) : extreme<false>("norm", size, dims, keepdim);
   }
-  if (p == 0) return cast<T>(sum(x != 0, dims, keepdim));
+  if (p == 0) return sum(where(x == 0, abs(x), 1), dims, keepdim);
   return expression<fn::root_fn>(sum(pow(abs(x), p), dims, keepdim), 1 / p);
 }
 

@@ -1,0 +1,68 @@
+"""The differences from PyTorch that are meant. docs/tensors.md explains them."""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+from cases import Case
+
+
+@dataclass
+class Difference:
+    operation: str
+    case: Case
+    kind: str
+    text: str
+    ours: torch.Tensor = field(default_factory=lambda: torch.empty(0))  # the elements that differ
+    theirs: torch.Tensor = field(default_factory=lambda: torch.empty(0))
+
+    def __str__(self) -> str:
+        shapes = [x.shape for x in self.case.inputs]
+        return f"{self.kind}: {self.text} | shapes {shapes}, arguments {self.case.arguments}, finite {self.finite}"
+
+    @property
+    def finite(self) -> bool:
+        return all(x.view().isfinite().all() for x in self.case.inputs)
+
+
+SKIP_TERMS = ("conv1d", "conv2d", "conv_transpose2d", "attention", "kl_div", "cross_entropy_soft")
+PIECEWISE = ("relu6", "hardtanh", "hardsigmoid", "hardswish")
+
+
+def reason_for(d: Difference) -> str | None:
+    if d.kind.endswith("refuses"):
+        return reason_for_refusal(d)
+    if d.kind == "gradient" and d.operation in ("var", "std") and d.case.arguments[2] >= reduced_count(d.case):
+        return "the gradient of a variance with no degrees of freedom"
+    return None if d.kind == "shapes" or d.finite else reason_for_special_values(d)
+
+
+def reason_for_special_values(d: Difference) -> str | None:
+    if d.theirs.isnan().all() and d.kind == "gradient":
+        return "an element that has no part in the result gets 0, not NaN"
+    if d.theirs.isnan().all() and d.operation in SKIP_TERMS:
+        return "padding, masked keys and targets of 0 are skipped, not multiplied by NaN or infinity"
+    if d.kind == "gradient" and d.operation in (*PIECEWISE, "prod"):
+        return "the derivative of a piecewise function at NaN, or of a product by a factor that is not finite"
+    if d.operation in ("batch_norm", "binary_cross_entropy_with_logits") and not d.ours.isfinite().any():
+        return "terms are grouped differently, so NaN and infinity can stand for each other"
+    if d.operation == "attention" and d.ours.isnan().all():
+        return "attention over queries or keys that are not finite gives NaN"
+    return None
+
+
+def reason_for_refusal(d: Difference) -> str | None:
+    shape = d.case.inputs[0].shape
+    if 0 in shape and d.operation in ("remainder_number", "floor_divide_number", "index_add", "batch_norm"):
+        return "a bad argument is refused even if the tensor is empty"
+    if d.operation == "group_norm" and d.kind == "PyTorch refuses" and math.prod(shape) <= d.case.arguments[0]:
+        return "group_norm takes empty groups, and groups of one element"
+    if d.operation == "conv_transpose2d" and any(rule in d.text for rule in ("output padding", "leaves nothing")):
+        return "conv_transpose2d needs an output padding under the stride, and a result"
+    if d.operation == "pad" and d.case.arguments[1] == 3 and min(d.case.arguments[0]) < 0:
+        return "circular pad shortens first, and then repeats what is left"
+    return None
+
+
+def reduced_count(case: Case) -> int:
+    return math.prod((case.inputs[0].shape or [1])[dim] for dim in case.arguments[0])

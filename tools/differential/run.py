@@ -1,0 +1,141 @@
+"""Compares samegrad with PyTorch on random operations, shapes, layouts and dtypes, forward and backward.
+
+PyTorch computes floats in float64. A case agrees if both refuse it, or if the shapes are equal and the values close.
+Any other outcome fails the run, unless known.py lists it.
+"""
+
+import argparse
+import os
+import random
+import subprocess
+import sys
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import torch
+from cases import Case
+from known import Difference, reason_for
+from operations import Operation, operations_of
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# The C++ type, and how far a value may be off, as a part of the largest in its tensor or of 1.
+DTYPES = {
+    "float64": ("double", 1e-9),
+    "float32": ("float", 2e-5),
+    "float16": ("samegrad::f16", 4e-3),
+    "bfloat16": ("samegrad::bf16", 3e-2),
+    "int64": ("std::int64_t", 0.0),
+    "int32": ("std::int32_t", 0.0),
+    "uint8": ("std::uint8_t", 0.0),
+    "bool": ("bool", 0.0),
+}
+
+
+def build(dtype: str, worker: Path) -> None:
+    flags = ["-std=c++20", "-march=native", "-fopenmp", *os.environ.get("CXXFLAGS", "").split()]
+    source = [f"-DSG_DTYPE={DTYPES[dtype][0]}", f"-I{ROOT}/include", str(Path(__file__).with_name("worker.cpp"))]
+    subprocess.run([os.environ.get("CXX", "c++"), *flags, *source, "-o", str(worker)], check=True)
+
+
+def ask_pytorch(operation: Operation, case: Case) -> list[torch.Tensor] | str:
+    """The result and the gradients, or the message of a refusal."""
+    try:
+        result = operation(case)
+        if not result.requires_grad:
+            return [result]
+        result.backward(((torch.arange(result.numel()) * 3 % 7 - 2.5) / 2).reshape(result.shape).to(result.dtype))
+    except (RuntimeError, IndexError, ValueError, ZeroDivisionError) as error:
+        return str(error).splitlines()[0]
+    leaves = [x.stored for x in case.inputs if x.stored.requires_grad]
+    return [result.detach(), *(torch.zeros_like(x) if x.grad is None else x.grad for x in leaves)]
+
+
+def parse(answer: str) -> list[torch.Tensor] | str:
+    if answer.startswith("error "):
+        return answer.removeprefix("error ").strip()
+    parts = [part.split(":") for part in answer.split(";")[:-1]]
+    return [
+        torch.tensor([float(word) for word in values.split()], dtype=torch.float64).reshape([*map(int, shape.split())])
+        for shape, values in parts
+    ]
+
+
+def compare(
+    name: str, case: Case, ours: list[torch.Tensor] | str, theirs: list[torch.Tensor] | str, tolerance: float
+) -> list[Difference]:
+    if isinstance(ours, str) and isinstance(theirs, str):
+        return []
+    if isinstance(ours, str):
+        return [Difference(name, case, "samegrad refuses", ours)]
+    if isinstance(theirs, str):
+        return [Difference(name, case, "PyTorch refuses", theirs)]
+    shapes = [[list(x.shape) for x in side] for side in (ours, theirs)]
+    if shapes[0] != shapes[1]:
+        return [Difference(name, case, "shapes", f"{shapes[0]}, and PyTorch has {shapes[1]}")]
+    differences = []
+    for k, (got, wanted) in enumerate(zip(ours, (x.double() for x in theirs), strict=True)):
+        scale = wanted.abs().nan_to_num(0, 0).max().clamp_min(1).item() if wanted.numel() > 0 else 1
+        close = torch.isclose(got, wanted, rtol=0, atol=tolerance * scale, equal_nan=True)
+        if case.dtype.is_floating_point:
+            close |= got == wanted.to(case.dtype).double()  # both overflow
+        if not close.all():
+            got, wanted = got[~close], wanted[~close]
+            text = f"tensor {k} has {got[:4].tolist()}, and PyTorch {wanted[:4].tolist()}"
+            differences.append(Difference(name, case, "gradient" if k > 0 else "result", text, got, wanted))
+    return differences
+
+
+def run(dtype: str, program: Path, arguments: argparse.Namespace, tally: Counter[str]) -> None:
+    element = getattr(torch, dtype)
+    with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as worker:
+        assert worker.stdin and worker.stdout
+        for name, operation in operations_of(element).items():
+            for number in range(arguments.cases if name in (arguments.only or [name]) else 0):
+                label = f"{name} {dtype} {arguments.seed} {number}"
+                rng = random.Random(label)
+                case = Case(rng, element, special=rng.random() < 0.25)
+                theirs = ask_pytorch(operation, case)
+                print(case.line(name), file=worker.stdin, flush=True)
+                answer = worker.stdout.readline()
+                if not answer.endswith("\n"):
+                    sys.exit(f"The worker died on {label}:\n{case.line(name)}")
+                differences = compare(name, case, parse(answer), theirs, DTYPES[dtype][1])
+                unknown = [difference for difference in differences if not reason_for(difference)]
+                if unknown:
+                    print(f"{label}: {unknown[0]}")
+                    tally["DIFFER"] += 1
+                elif differences:
+                    tally[f"known: {reason_for(differences[0])}"] += 1
+                else:
+                    tally["both refuse" if isinstance(theirs, str) else "agree"] += 1
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=int, default=40, help="for each operation and dtype")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=list(DTYPES))
+    parser.add_argument("--only", nargs="+", metavar="OPERATION")
+    parser.add_argument("--build-dir", type=Path, default=ROOT / "build" / "differential")
+    parser.add_argument("--reuse", action="store_true", help="do not compile a worker that is there already")
+    arguments = parser.parse_args()
+
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    arguments.build_dir.mkdir(parents=True, exist_ok=True)
+    tally: Counter[str] = Counter()
+    for dtype in arguments.dtypes:
+        worker = arguments.build_dir / f"worker_{dtype}"
+        if not (arguments.reuse and worker.exists()):
+            build(dtype, worker)
+        run(dtype, worker, arguments, tally)
+    print(f"{tally.total()} cases against PyTorch {torch.__version__}")
+    for outcome, count in tally.most_common():
+        print(f"{count:7} {outcome}")
+    sys.exit(tally["DIFFER"] > 0)
+
+
+if __name__ == "__main__":
+    main()
