@@ -118,6 +118,7 @@ cudnnStatus_t rank(int room, int* count, Ranked* ranked) {
     Ranked& entry = ranked[(*count)++] = {};
     entry.algo = static_cast<decltype(entry.algo)>(algorithm);
     entry.status = algorithm == unavailable ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
+    entry.mathType = algorithm == general ? CUDNN_DEFAULT_MATH : CUDNN_TENSOR_OP_MATH;
     entry.determinism = algorithm == unrepeatable ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
   }
   return CUDNN_STATUS_SUCCESS;
@@ -159,6 +160,8 @@ cudnnStatus_t convolve(const Call& call, Role result, cudnnTensorDescriptor_t x_
     require_on(current_device, operand.data, std::size_t(operand.size()) * samegrad::detail::size_of(operand.dtype()));
     require(reinterpret_cast<std::uintptr_t>(operand.data) % 16 == 0, "cuDNN is given misaligned memory");
   }
+  require(c.operands[x].type == CUDNN_DATA_FLOAT || math == CUDNN_DEFAULT_MATH,
+          "an algorithm is run in another mode than it was ranked in");
   c.tf32 = c.operands[x].type == CUDNN_DATA_FLOAT && math != CUDNN_FMA_MATH;
 
   const auto held = lock();

@@ -160,7 +160,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId /*i
   require(config->blocking == 0, "a blocking communicator cannot be aborted safely");
   const auto held = lock();
   *comm = new ncclComm{std::make_shared<Member>(rank, size)};
-  return ncclInProgress;
+  return rank == 0 ? ncclSuccess : ncclInProgress;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* result) {

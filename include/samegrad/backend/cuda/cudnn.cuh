@@ -85,6 +85,10 @@ class ConvDescriptors {
                                           narrow(s.width.dilation), CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT),
           "cudnnSetConvolution2dDescriptor");
     check(cudnnSetConvolutionGroupCount(convolution(), narrow(s.groups)), "cudnnSetConvolutionGroupCount");
+    set_math(math);
+  }
+
+  void set_math(cudnnMathType_t math) {
     check(cudnnSetConvolutionMathType(convolution(), math), "cudnnSetConvolutionMathType");
   }
 
@@ -166,9 +170,10 @@ class ConvPlan {
     if (!is_supported(status, Pass::name)) count = 0;
     for (const auto& entry : std::span(ranked).first(static_cast<std::size_t>(count))) {
       const bool suits = entry.status == CUDNN_STATUS_SUCCESS && entry.determinism == CUDNN_DETERMINISTIC;
-      if (suits) consider(entry.algo, modest_workspace);
+      // An algorithm must run in the mode that it was ranked in. For float the mode is what keeps the precision.
+      if (suits) consider(entry.algo, type == CUDNN_DATA_FLOAT ? math : entry.mathType, modest_workspace);
     }
-    consider(Pass::general, SIZE_MAX);
+    consider(Pass::general, math, SIZE_MAX);
   }
 
   /// result = pass(a, b) + beta * result. False if cuDNN cannot.
@@ -177,6 +182,7 @@ class ConvPlan {
     const float alpha = 1;
     for (; !choices_.empty(); choices_.erase(choices_.begin())) {
       const Choice choice = choices_.front();
+      descriptors_.set_math(choice.math);
       const Scratch<std::byte> workspace(device, static_cast<Index>(choice.bytes));
       const cudnnStatus_t status =
           Pass::run(handle_, &alpha, a_is, a, b_is, b, descriptors_.convolution(), choice.algorithm, workspace.data(),
@@ -192,14 +198,16 @@ class ConvPlan {
 
   struct Choice {
     Algorithm algorithm;
+    cudnnMathType_t math;
     std::size_t bytes;
   };
 
-  void consider(Algorithm algorithm, std::size_t most_bytes) {
+  void consider(Algorithm algorithm, cudnnMathType_t math, std::size_t most_bytes) {
+    descriptors_.set_math(math);
     const auto [a, b, result] = Pass::operands(descriptors_);
     std::size_t bytes = 0;
     const cudnnStatus_t status = Pass::workspace(handle_, a, b, descriptors_.convolution(), result, algorithm, &bytes);
-    if (is_supported(status, Pass::name) && bytes <= most_bytes) choices_.push_back({algorithm, bytes});
+    if (is_supported(status, Pass::name) && bytes <= most_bytes) choices_.push_back({algorithm, math, bytes});
   }
 
   cudnnHandle_t handle_;

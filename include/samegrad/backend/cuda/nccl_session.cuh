@@ -135,6 +135,7 @@ class NcclSession final : public Monitor {
 
   void settle(const std::string& step, ncclResult_t result) {
     const Clock::time_point start = Clock::now();
+    if (result == ncclSuccess) result = state();  // only this says that no work is left to NCCL's own thread
     for (judge(step, result, start); comm_ != nullptr && result == ncclInProgress; judge(step, result, start)) {
       std::this_thread::yield();
       result = state();

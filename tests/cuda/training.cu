@@ -1,0 +1,131 @@
+// Whole training steps on GPUs, against the CPU. The program is the same for both but for its device type.
+#include <chrono>
+#include <cstdint>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "parallel/strategies.hpp"
+#include "samegrad/models.hpp"
+
+#ifdef SG_DETAIL_EMULATED_CUDA
+#include "cuda/emulator/emulator.hpp"
+#endif
+
+namespace test::gpu::training {
+
+template <class P, class D>
+struct Images {
+  sg::models::ResNet18<P, D> net{{.num_classes = 5, .width = 2}};
+
+  static sg::Activation<P, D> inputs() { return sg::cast<sg::Compute<P>>(sg::randn<float>({16, 3, 12, 12}).to(D{})); }
+  static sg::Tensor<std::int64_t, D> labels() { return sg::randint<std::int64_t>(0, 5, {16}, D{}); }
+};
+
+template <class P, class D>
+struct Text {
+  sg::models::Gpt<P, D> net{{.vocab_size = 11, .context = 6, .layers = 1, .heads = 2, .width = 16, .dropout = 0.1}};
+
+  static sg::Tensor<std::int64_t, D> inputs() { return sg::randint<std::int64_t>(0, 11, {5, 6}, D{}); }
+  static sg::Tensor<std::int64_t, D> labels() { return inputs(); }
+};
+
+/// How often the host has waited for a GPU. Only the emulator can tell.
+long host_waits() {
+#ifdef SG_DETAIL_EMULATED_CUDA
+  return emulator::counts().host_waits;
+#else
+  return 0;
+#endif
+}
+
+struct Outcome {
+  std::vector<double> losses;
+  sg::StateDict state;
+};
+
+/// `own_rows` gives this process's part of a batch.
+template <template <class, class> class Task, class P, class D>
+Outcome train(const auto& strategy, const auto& own_rows) {
+  sg::manual_seed(1);
+  Task<P, D> task;
+  const sg::DataParallel dp(task.net, strategy);
+  // Adam's usual epsilon would turn the rounding of a gradient that should be zero into a whole step.
+  sg::optim::AdamW opt(task.net.parameters(), {.lr = 0.01, .eps = 0.01});
+  sg::amp::GradScaler scaler({.init_scale = 64, .enabled = std::is_same_v<sg::Compute<P>, sg::f16>});
+  std::vector<sg::Tensor<float, D>> losses;
+  const long waits = host_waits();
+  for (int step = 0; step < 2; ++step) {
+    opt.set_lr(0.01 / (step + 1));
+    opt.zero_grad();
+    const sg::Tensor logits = dp(own_rows(task.inputs()));
+    const sg::Tensor loss = sg::cross_entropy(flatten(logits, 0, -2), flatten(dp.split(own_rows(task.labels()))));
+    scaler.scale(loss).backward();
+    scaler.step(opt, {.max_norm = 1});
+    scaler.update();
+    losses.push_back(loss.detach());
+  }
+  CHECK(host_waits() == waits);
+  CHECK(dp.traffic().gathered == 0);
+  return {to_array(sg::stack(losses)).values, task.net.state_dict()};
+}
+
+template <template <class, class> class Task>
+const Outcome& on_cpu() {
+  static const Outcome outcome =
+      train<Task, float, sg::Cpu>(sg::parallel::Local{sg::devices<sg::Cpu>(1)}, [](const auto& x) { return x; });
+  return outcome;
+}
+
+template <template <class, class> class Task, class P>
+void check_training(Tolerance of_losses, Tolerance of_weights) {
+  const Outcome& expected = on_cpu<Task>();
+  const std::vector<Strategy> all = strategies();
+  for (const Strategy& strategy : all.size() == 1 ? all : std::vector{all[0], all[2]}) {
+    INFO(strategy);
+    const Outcome actual = train<Task, P, sg::Cuda>(strategy, [&](const auto& x) { return strategy.own_rows(x); });
+    check_values(actual.losses, expected.losses, of_losses);
+    for (const std::string& key : expected.state.keys()) {
+      INFO(key);
+      if (expected.state.dtype(key) != sg::Dtype::float32) continue;
+      check_close(actual.state.get<float>(key), expected.state.get<float>(key), of_weights);
+    }
+  }
+}
+
+TEST_CASE("ResNet-18 trains on GPUs as on the CPU, and the host never waits", "[ranks]") {
+  check_training<Images, float>({1e-4, 0}, {1e-4, 1e-4});
+}
+
+TEST_CASE("ResNet-18 trains on GPUs in bf16", "[ranks]") {
+  check_training<Images, sg::Mixed<sg::bf16>>({0.1, 0}, {0.1, 0.05});
+}
+
+TEST_CASE("A GPT with dropout trains on GPUs as on the CPU", "[ranks]") {
+  check_training<Text, float>({1e-5, 0}, {1e-5, 1e-5});
+}
+
+TEST_CASE("A GPT trains on GPUs in f16, with a scaled loss", "[ranks]") {
+  check_training<Text, sg::Mixed<sg::f16>>({1e-3, 0}, {1e-3, 1e-3});
+}
+
+TEST_CASE("Nccl takes its place from the launcher, and refuses a model on another GPU", "[ranks]") {
+  CHECK_ERROR(sg::parallel::Nccl({.timeout = std::chrono::seconds(0)}), "timeout must be positive");
+  const sg::parallel::Nccl world;
+  const char* launched = std::getenv("RANK");
+  CHECK(world.rank() == (launched != nullptr ? std::stoi(launched) : 0));
+  CHECK(world.device() == sg::Cuda{world.rank() % sg::cuda::device_count()});
+
+  const sg::OnDevice on{sg::cuda::local_device()};
+  sg::nn::Linear<float, sg::Cuda> net(1, 1);
+  const sg::DataParallel dp(net, world);
+  sum(dp(sg::full<float>({1, 1}, world.rank() + 1, sg::Cuda{}))).backward();
+  check_grad(net.weight, {world.size() * (world.size() + 1) / 2.0});
+
+  if (sg::cuda::device_count() == 1) return;
+  const sg::OnDevice elsewhere{sg::Cuda{world.device().index() == 0 ? 1 : 0}};
+  sg::nn::Linear<float, sg::Cuda> misplaced(1, 1);
+  CHECK_ERROR(sg::DataParallel(misplaced, world), "the model is on cuda:", "local_device()");
+}
+
+}  // namespace test::gpu::training
