@@ -1,6 +1,7 @@
 // Batch, layer, RMS and group normalisation.
 #include "ops/noise.hpp"
 #include "samegrad/ops/batch_norm.hpp"
+#include "samegrad/ops/group_norm.hpp"
 #include "samegrad/ops/layer_norm.hpp"
 
 namespace norm_test {
@@ -69,6 +70,18 @@ TEST_CASE("normalisations of many rows in float lose nothing to a large mean") {
     test::check_close(actual, expected);
     for (std::size_t i = 0; i < x.size(); ++i) test::check_grad(x[i], *exact[i].grad(), {1e-5, 5e-5});
   }
+}
+
+TEST_CASE("group_norm of many pixels in float loses nothing to a large mean") {
+  const auto x = (sg::randn<float>({2, 18, 261}, Device{}) + 10000).requires_grad_();
+  const Tensor exact = sg::cast<double>(x.detach()).requires_grad_();
+  const auto direction = randn_like(x);
+  const Tensor expected = standardised(exact.reshape({6, -1}), 1).reshape(x.shape());
+  expected.backward(sg::cast<double>(direction));
+  const auto actual = group_norm(x, 3);
+  actual.backward(direction);
+  test::check_close(actual, expected);
+  test::check_grad(x, *exact.grad());
 }
 
 TEST_CASE("an empty batch leaves the running statistics alone") {

@@ -29,7 +29,10 @@ struct RandomBlock {
 SG_HOST_DEVICE SG_DETAIL_INLINE RandomBlock philox(RandomKey key, std::uint64_t block) {
   using Word = std::uint32_t;
   RandomBlock c{{Word(block), Word(block >> 32), Word(key.call), Word(key.call >> 32)}};
-  for (Word round = 0, k0 = Word(key.seed), k1 = Word(key.seed >> 32); round < 10; ++round) {
+  Word k0 = Word(key.seed);
+  Word k1 = Word(key.seed >> 32);
+#pragma GCC unroll 10
+  for (int round = 0; round < 10; ++round) {
     const std::uint64_t a = std::uint64_t{0xD2511F53U} * c.words[0];
     const std::uint64_t b = std::uint64_t{0xCD9E8D57U} * c.words[2];
     c = {{Word(b >> 32) ^ c.words[1] ^ k0, Word(b), Word(a >> 32) ^ c.words[3] ^ k1, Word(a)}};

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "samegrad/nn/weights.hpp"
+#include "samegrad/ops/group_norm.hpp"
 #include "samegrad/ops/layer_norm.hpp"
 
 namespace samegrad::nn {

@@ -36,7 +36,8 @@ namespace nn {
 template <class P, class D>
 class Parameter : public Tensor<Weight<P>, D> {
   using Base = Tensor<Weight<P>, D>;
-  static_assert(Floating<Weight<P>>, "samegrad: a Parameter must be floating; keep integers in an nn::Buffer");
+  static_assert(detail::is_floating(dtype_of<Weight<P>>),
+                "samegrad: a Parameter must be floating; keep integers in an nn::Buffer");
 
  public:
   static constexpr bool samegrad_is_parameter = true;

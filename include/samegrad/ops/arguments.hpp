@@ -85,9 +85,10 @@ using WideTensorOf = Tensor<WideOf<X>, DeviceOf<X>>;
 
 template <class X>
 constexpr bool require_floating() {
-  static_assert(Floating<ElementOf<X>>,
+  constexpr bool floating = Floating<ElementOf<X>>;  // asserting the concept would add a page of notes
+  static_assert(floating,
                 "samegrad: this operation needs a floating-point tensor; convert it, as in sg::cast<float>(x)");
-  return Floating<ElementOf<X>>;
+  return floating;
 }
 
 /// For an operation's private arrays, which are never added: it instantiates no kernels.

@@ -121,6 +121,8 @@ TensorOf<Q> attend(const Q& query, const K& key, const V& value, const AnyTensor
     using W = WideOf<Q>;
     return cast<ElementOf<Q>>(
         WideTensorOf<Q>(record_attention<W, DeviceOf<Q>>(cast<W>(query), cast<W>(key), cast<W>(value), mask, options)));
+  } else {
+    return {};
   }
 }
 
@@ -144,6 +146,8 @@ detail::TensorOf<Q> scaled_dot_product_attention(const Q& query, const K& key, c
   static_assert(fits, "samegrad: an attention mask must be bool, or have the dtype of the query");
   if constexpr (fits && detail::require_same_device<Q, M>()) {
     return detail::attend(query, key, value, detail::additive_mask<detail::WideOf<Q>>(attn_mask, false), options);
+  } else {
+    return {};
   }
 }
 

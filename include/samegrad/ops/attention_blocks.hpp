@@ -25,21 +25,6 @@ struct AttentionPlan {
   RandomKey random;
 };
 
-/// `draw` for the same part of each of several heads, which lie `step` apart in the whole.
-struct DrawHeads {
-  DrawFunctor<bool, DropRate> first_head;
-  Index rows;
-  Index step;
-
-  SG_HOST_DEVICE Index tasks_per_head() const { return rows * first_head.blocks_per_run(); }
-  SG_HOST_DEVICE void operator()(Index task) const {
-    DrawFunctor<bool, DropRate> head = first_head;
-    head.out += task / tasks_per_head() * rows * head.run;
-    head.first += task / tasks_per_head() * step;
-    head(task % tasks_per_head());
-  }
-};
-
 /// One pass over a shard whose inputs are q, k, v and an additive mask that may be undefined. Forward, its output is
 /// the result. Backward, its last input is the result's gradient, and its outputs are those of the other inputs.
 template <class W, class D>
@@ -106,19 +91,18 @@ class AttentionBlocks {
   void select(Index row, Index rows) {
     row_ = row;
     const Index keys = plan_.causal ? std::min(plan_.keys, row + rows) : plan_.keys;
-    const DropRate rate(plan_.dropout);
     block_ = ScoreBlock<W>{rows,
                            keys,
                            plan_.causal ? row + 1 : keys,
                            static_cast<W>(plan_.scale),
                            scores_.data<W>(),
                            kept_.data<bool>(),
-                           static_cast<W>(rate.scale)};
+                           static_cast<W>(kept_scale(plan_.dropout))};
     if (!kept_.defined()) return;
     const Index first = (first_head_ * plan_.queries + row) * plan_.keys;
-    const DrawHeads draw{DrawFunctor<bool, DropRate>{kept_.data<bool>(), rate, plan_.random, first, keys, plan_.keys},
-                         rows, head_step_ * plan_.queries * plan_.keys};
-    for_each(on_, count_ * draw.tasks_per_head(), draw, 64);
+    draw_mask(on_, count_,
+              DrawMask{plan_.random, plan_.dropout, kept_.data<bool>(), first, keys, rows, plan_.keys,
+                       head_step_ * plan_.queries * plan_.keys});
   }
 
   /// The selected rows of an operand that has one for each query.

@@ -225,6 +225,8 @@ detail::TensorOf<X> batch_norm(const X& x, const detail::WideTensorOf<X>& runnin
   if constexpr (detail::require_floating<X>()) {
     return detail::record_batch_norm<detail::ElementOf<X>, detail::DeviceOf<X>>(
         {detail::evaluated(x), running_mean, running_var, weight, bias, detail::AnyTensor{}, options, false});
+  } else {
+    return {};
   }
 }
 

@@ -191,6 +191,8 @@ TensorOf<X> convolution(const X& x, const W& weight, const AnyTensor& bias, cons
       return record_conv<ElementOf<X>, DeviceOf<X>>(op, images, N == 1 ? views::unsqueeze(filters, 2) : filters, bias,
                                                     in_plane(options));
     }));
+  } else {
+    return {};
   }
 }
 
@@ -230,6 +232,8 @@ detail::TensorOf<X> conv_transpose2d(const X& x, const W& weight, const detail::
       return detail::record_conv_transpose<detail::ElementOf<X>, detail::DeviceOf<X>>(
           op, images, detail::evaluated(weight), bias, options);
     }));
+  } else {
+    return {};
   }
 }
 template <TensorLike X, TensorLike W>

@@ -5,6 +5,7 @@
 #include "samegrad/ops/batch_norm.hpp"
 #include "samegrad/ops/conv.hpp"
 #include "samegrad/ops/dropout.hpp"
+#include "samegrad/ops/group_norm.hpp"
 #include "samegrad/ops/join.hpp"
 #include "samegrad/ops/layer_norm.hpp"
 #include "samegrad/ops/linear.hpp"

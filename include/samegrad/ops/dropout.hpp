@@ -1,6 +1,8 @@
 // Dropout. The mask depends on an element's place in the whole tensor, and so not on how that is split.
 #pragma once
 
+#include <algorithm>
+
 #include "samegrad/backend/portable/dropout.hpp"
 #include "samegrad/ops/arguments.hpp"
 #include "samegrad/tensor/map.hpp"
@@ -13,17 +15,34 @@ inline void check_dropout_rate(const char* op, double p) {
   if (!(p >= 0 && p <= 1)) fail(op, "the probability of dropping must be from 0 to 1, got ", p);
 }
 
+/// A row-major mask that has the shape of `form` and lies as it does.
+template <class D>
+SG_DETAIL_OUTLINE Array dropout_mask(const Form& form, double p) {
+  const RandomKey key = take_random_key(form);
+  const int axis = std::max(form.axis, 0);
+  const int rank = form.rank();
+  return over_rows("dropout", {}, into(new_like(form, kind_of<bool, D>, row_major(rank))), [&](const Shard& s) {
+    draw_mask(Exec<D>{s.device}, product(form.shape, 0, axis),
+              DrawMask{.key = key,
+                       .p = p,
+                       .out = s.out().data<bool>(),
+                       .first = s.first_row * product(form.shape, axis + 1, rank),
+                       .length = product(s.out().shape, axis, rank),
+                       .outer_step = product(form.shape, axis, rank)});
+  });
+}
+
 /// One draw serves all the elements that differ only in the last `shared` dimensions.
 template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> dropped(const Tensor<T, D>& x, double p, int shared = 0) {
-  const DropRate rate(p);
   Form draws = array_of(x);
+  const Shape order = draws.order();
   for (int d = draws.rank() - shared; d < draws.rank(); ++d) {
     draws.shape[d] = 1;
     if (d == draws.axis) draws = {draws.kind, draws.device, unsplit, draws.shape, {}, {}};
   }
-  const Array mask = array_of(draw<bool, D>("dropout", draws, rate));
-  const ApplyMask<T> apply{static_cast<Wide<T>>(rate.scale)};
+  const Array mask = dense(dropout_mask<D>(draws, p), order);
+  const ApplyMask<T> apply{static_cast<Wide<T>>(kept_scale(p))};
   return Tensor<T, D>(
       record("dropout", map_arrays<D>("dropout", apply, array_of(x), mask), {x}, {mask},
              [apply](Backward& pass) { pass.send(0, map_arrays<D>("dropout", apply, pass.grad(), pass.saved(0))); }));
@@ -37,6 +56,8 @@ detail::TensorOf<X> dropout(const X& x, double p = 0.5, bool training = true) {
   if constexpr (detail::require_floating<X>()) {
     detail::check_dropout_rate("dropout", p);
     return training && p > 0 ? detail::dropped(detail::evaluated(x), p) : detail::evaluated(x);
+  } else {
+    return {};
   }
 }
 
@@ -47,6 +68,8 @@ detail::TensorOf<X> dropout2d(const X& x, double p = 0.5, bool training = true) 
     detail::check_dropout_rate("dropout2d", p);
     if (x.dim() != 4) detail::fail("dropout2d", "the input must be [N, C, H, W], got ", x.shape());
     return training && p > 0 ? detail::dropped(detail::evaluated(x), p, 2) : detail::evaluated(x);
+  } else {
+    return {};
   }
 }
 

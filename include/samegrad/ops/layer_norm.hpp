@@ -1,4 +1,4 @@
-// Normalisation of each sample by itself: layer, RMS and group normalisation.
+// Normalisation of each sample by itself: layer and RMS normalisation.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "samegrad/backend/portable/layer_norm.hpp"
-#include "samegrad/expr/operators.hpp"
 #include "samegrad/ops/arguments.hpp"
 #include "samegrad/ops/batches.hpp"
 
@@ -99,25 +98,6 @@ SG_DETAIL_OUTLINE Tensor<T, D> record_layer_norm(const char* op, const Tensor<T,
       record(op, y, {input, weight, bias}, {x, w, moments}, LayerNormGradient<T, D>{op, normalized, centred}));
 }
 
-template <class T, class D>
-SG_DETAIL_OUTLINE Tensor<T, D> normalise_groups(const Tensor<T, D>& x, Index groups, const Tensor<Wide<T>, D>& weight,
-                                                const Tensor<Wide<T>, D>& bias, double eps) {
-  const char* op = "group_norm";
-  const Shape shape = x.shape();
-  if (shape.rank() < 2 || groups < 1 || shape[1] % groups != 0) {
-    fail(op, "the input must be [N, C, ...] with C a multiple of the ", groups, " groups, got ", shape);
-  }
-  check_optional(op, "weight", array_or_none(weight), {shape[1]});
-  check_optional(op, "bias", array_or_none(bias), {shape[1]});
-  const Index size = product(shape, 1, shape.rank()) / groups;
-  Tensor<Wide<T>, D> y = cast<Wide<T>>(x).reshape({shape[0], groups, size});
-  y = record_layer_norm(op, y, {size}, {}, {}, eps, true).reshape(shape);
-  const Shape channels = with_extent(repeated(shape.rank() - 1, 1), 0, shape[1]);
-  if (weight.defined()) y = y * weight.reshape(channels);
-  if (bias.defined()) y = y + bias.reshape(channels);
-  return cast<T>(y);
-}
-
 }  // namespace detail
 
 // A weight or a bias may be `{}`, and is float if `x` has 16 bits.
@@ -128,6 +108,8 @@ detail::TensorOf<X> layer_norm(const X& x, const Shape& normalized_shape, const 
                                const detail::WideTensorOf<X>& bias = {}, double eps = 1e-5) {
   if constexpr (detail::require_floating<X>()) {
     return detail::record_layer_norm("layer_norm", detail::evaluated(x), normalized_shape, weight, bias, eps, true);
+  } else {
+    return {};
   }
 }
 
@@ -138,15 +120,8 @@ detail::TensorOf<X> rms_norm(const X& x, const Shape& normalized_shape, const de
   if constexpr (detail::require_floating<X>()) {
     return detail::record_layer_norm("rms_norm", detail::evaluated(x), normalized_shape, weight, {},
                                      eps.value_or(std::numeric_limits<detail::WideOf<X>>::epsilon()), false);
-  }
-}
-
-/// Normalises each of `num_groups` groups of channels in each sample of `x` [N, C, ...]. The weight and bias are [C].
-template <TensorLike X>
-detail::TensorOf<X> group_norm(const X& x, std::int64_t num_groups, const detail::WideTensorOf<X>& weight = {},
-                               const detail::WideTensorOf<X>& bias = {}, double eps = 1e-5) {
-  if constexpr (detail::require_floating<X>()) {
-    return detail::normalise_groups(detail::evaluated(x), num_groups, weight, bias, eps);
+  } else {
+    return {};
   }
 }
 

@@ -153,6 +153,8 @@ detail::TensorOf<X> linear(const X& x, const W& weight, const detail::TensorOf<X
     detail::check_linear(x.shape(), weight.shape(), detail::array_or_none(bias));
     return detail::TensorOf<X>(detail::record_linear<detail::ElementOf<X>, detail::DeviceOf<X>>(
         "linear", detail::evaluated(x), detail::evaluated(weight), bias));
+  } else {
+    return {};
   }
 }
 
@@ -163,6 +165,8 @@ detail::TensorOf<A> matmul(const A& a, const B& b) {
   if constexpr (detail::require_floating<A>() && detail::require_same_type<A, B>()) {
     return detail::TensorOf<A>(
         detail::record_matmul<detail::ElementOf<A>, detail::DeviceOf<A>>(detail::evaluated(a), detail::evaluated(b)));
+  } else {
+    return {};
   }
 }
 

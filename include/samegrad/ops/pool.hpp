@@ -148,6 +148,8 @@ TensorOf<X> pool(X&& x, const Pooling& pooling) {
     return TensorOf<X>(as_images(pooling.op, evaluated(x), pooling.dims, [&](const AnyTensor& images) {
       return record_pool<ElementOf<X>, DeviceOf<X>, is_max>(pooling, images);
     }));
+  } else {
+    return {};
   }
 }
 

@@ -40,6 +40,8 @@ template <class X>
 TensorOf<X> softmax_variant(const char* op, const X& x, Index dim, Softmax variant) {
   if constexpr (require_floating<X>()) {
     return TensorOf<X>(record_softmax<ElementOf<X>, DeviceOf<X>>(op, evaluated(x), dim, variant));
+  } else {
+    return {};
   }
 }
 
