@@ -1,4 +1,4 @@
-// LSTM, GRU and their cells, against PyTorch.
+// LSTM, GRU, RNN and their cells, against PyTorch.
 #include <cstdint>
 #include <sstream>
 #include <string>
@@ -55,6 +55,7 @@ TEST_CASE("Recurrent layers give PyTorch's outputs, states and gradients") {
   check_layer<double>("lstm", Lstm{3, 2, {.num_layers = 2, .bidirectional = true}}, from_pair);
   check_layer<double>("gru", Gru{3, 2, {.num_layers = 2, .batch_first = true}}, from_zeros);
   check_layer<double>("gru_unbatched", Gru{2, 2, {.bias = false, .bidirectional = true}}, from_state);
+  check_layer<double>("rnn", sg::nn::RNN<double, Device>{3, 2}, from_zeros);
   check_layer<double>("lstm_cell", sg::nn::LSTMCell<double, Device>{3, 2}, from_zeros);
   check_layer<double>("gru_cell", sg::nn::GRUCell<double, Device>{3, 2}, from_state);
 }

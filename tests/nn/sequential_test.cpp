@@ -1,4 +1,4 @@
-// Sequential and its slices, and the layers that start one: Embedding and Upsample.
+// Sequential and its slices, Embedding, and the layers that resize.
 #include <cstdint>
 #include <sstream>
 #include <string>
@@ -117,6 +117,16 @@ TEST_CASE("A Sequential may start with an Embedding") {
   check_equal(net(tokens), make<double>({1, 2, 2}, {71, 71, 51, 51}));
   CHECK_ERROR(digits(net), "Embedding", "double");
   CHECK_ERROR(net.slice(2)(tokens), "Digit", "int64");
+}
+
+TEST_CASE("The padding and shuffling layers do what their names say") {
+  namespace nn = sg::nn;
+  const Tensor x = make<double>({1, 2, 2}, {1, 2, 3, 4});
+  const nn::Sequential framed{nn::ZeroPad2d<double, Device>{1}};
+  check_equal(framed(x), {0, 0, 0, 0, 0, 1, 2, 0, 0, 3, 4, 0, 0, 0, 0, 0});
+  check_equal(nn::ReflectionPad2d<double, Device>{1, 0, 0, 1}(x), {2, 1, 2, 4, 3, 4, 2, 1, 2});
+  check_equal(nn::ReplicationPad2d<double, Device>{0, 1, 1, 0}(x), {1, 2, 2, 1, 2, 2, 3, 4, 4});
+  check_equal(nn::PixelShuffle<double, Device>{2}(x.reshape({4, 1, 1})), x);
 }
 
 TEST_CASE("Embedding starts standard normal, but for its padding row, which does not train") {

@@ -63,11 +63,28 @@ TEST_CASE("Of the writes to one place, scatter keeps the last, and only that has
 
 TEST_CASE("A result never shares memory with its input") {
   const auto x = zeros({1, 1, 2});
-  for (const auto& out : {flip(x, {}), repeat(x, {1, 1, 1}), roll(x, 0), pad(x, {0, 0}),
-                          pad(x, {0, 0}, {.mode = sg::PadMode::circular}), interpolate(x, {.size = 2})}) {
+  for (const auto& out :
+       {flip(x, {}), repeat(x, {1, 1, 1}), roll(x, 0), pad(x, {0, 0}), pad(x, {0, 0}, {.mode = sg::PadMode::circular}),
+        interpolate(x, {.size = 2}), pixel_shuffle(x, 1)}) {
     out.fill_(1);
     check_equal(x, {0, 0});
   }
+}
+
+TEST_CASE("A 0-d tensor counts as a line of one element") {
+  const auto x = test::leaf<double>({}, {3});
+  for (const auto& out : {sort(x).values, topk(x, 1, 0).values, cumsum(x, -1), flip(x, 0)}) {
+    check_equal(out, x);
+    out.backward();
+  }
+  test::check_grad(x, {4});
+  check_equal(argsort(x), make<I>({}, {0}));
+  CHECK_ERROR(topk(x, 2), "topk", "cannot take 2");
+}
+
+TEST_CASE("Linear interpolation does not mix the elements of a dimension that keeps its size") {
+  const auto x = make<double>({1, 1, 2, 2}, {1, 3, inf, inf});
+  check_equal(interpolate(x, {.size = {2, 1}, .mode = sg::InterpolateMode::bilinear}), {2, inf});
 }
 
 TEST_CASE("Long lines agree with plain loops") {
@@ -203,6 +220,11 @@ TEST_CASE("Shapes and options that do not fit are named") {
   CHECK_ERROR(repeat(x, {2}), "repeat", "[2, 3]");
   CHECK_ERROR(repeat(x, {1, -1}), "repeat", "-1");
   CHECK_ERROR(repeat(x, {1, INT64_MAX}), "repeat");
+  CHECK_ERROR(pixel_shuffle(x, 1), "pixel_shuffle", "[2, 3]");
+  CHECK_ERROR(pixel_shuffle(image, 2), "pixel_shuffle", "multiple of 4");
+  CHECK_ERROR(pixel_unshuffle(image, 0), "pixel_unshuffle", "and 0");
+  CHECK_ERROR(pixel_unshuffle(image, 2), "pixel_unshuffle", "multiples of 2");
+  CHECK_ERROR(diag(image), "diag", "[1, 1, 2, 3]");
   CHECK_ERROR(topk(x, 4), "topk", "4", "[2, 3]");
   CHECK_ERROR(cumsum(x, 2), "cumsum", "[2, 3]");
   CHECK_ERROR(pad(x, {1}), "pad", "two amounts");

@@ -61,6 +61,10 @@ std::vector<Case<T>> cases() {
       {"repeat", "r", [](In x) { return repeat(x[0], {2, 1, 3}); }},
       {"repeat_interleave", "r", [](In x) { return repeat_interleave(x[0], 3, 1); }},
       {"repeat_interleave_flat", "r!", [](In x) { return repeat_interleave(x[0], 2); }},
+      {"pixel_shuffle", "r", [](In x) { return pixel_shuffle(x[0], 2); }},
+      {"pixel_unshuffle", "r", [](In x) { return pixel_unshuffle(x[0], 2); }},
+      {"diag_of_matrix", "r", [](In x) { return diag(x[0]); }},
+      {"diag_of_list", "r", [](In x) { return diag(x[0]); }},
 
       {"pad_constant", "r", [](In x) { return pad(x[0], {1, 2, -1, 1}, {.value = 1.5}); }},
       {"pad_rows", "r!", [](In x) { return pad(x[0], {0, 0, 1, 2}); }},
@@ -76,6 +80,7 @@ std::vector<Case<T>> cases() {
       {"sort", "r", [](In x) -> X { return sort(x[0], 1).values; }},
       {"argsort", "r", [](In x) { return cast<T>(argsort(x[0], -1, {.descending = true})); }},
       {"topk", "r", [](In x) -> X { return topk(x[0], 2).values; }},
+      {"topk_few", "r", [](In x) { return cast<T>(topk(x[0], 2).indices); }},
       {"topk_smallest", "r!", [](In x) { return cast<T>(topk(x[0], 2, 0, {.largest = false}).indices); }},
 
       {"nearest", "r", [](In x) { return interpolate(x[0], {.scale_factor = 2}); }},
@@ -134,12 +139,14 @@ TEST_CASE("Indexing operations give the same values on channels-last images") {
   for (const Case<double>& c : cases<double>()) {
     INFO(c.name);
     const test::Tensor<double> x = inputs_of(c)[0];
-    if (x.dim() != 4) continue;
+    if (x.dim() != 4 || x.size(1) != 1) continue;
     // Enough channels for the kernels that take whole rows; each is a copy of the fixture's one.
-    const auto images = x.expand({-1, 17, -1, -1}).permute({0, 2, 3, 1}).contiguous().permute({0, 3, 1, 2});
-    const test::Tensor<double> out = c.call({images});
+    const auto like_channels = [](const test::Tensor<double>& one) {
+      return one.expand({-1, 17, -1, -1}).permute({0, 2, 3, 1}).contiguous().permute({0, 3, 1, 2});
+    };
+    const test::Tensor<double> out = c.call({like_channels(x)});
     for (const int channel : {0, 16}) check_result(c, out.narrow(1, channel, 1));
-    run_backward(c, mean(out, 1, true));
+    out.backward(like_channels(test::make<double>(fixture()[c.name + ".out_grad"]) / 17));
     test::check_grad(x, fixture()[key(c, ".grad", 0)]);
   }
 }

@@ -1,4 +1,4 @@
-// LSTM and GRU layers over whole sequences.
+// Recurrent layers over whole sequences.
 #pragma once
 
 #include <cstddef>
@@ -24,7 +24,7 @@ struct RnnOptions {
   bool bidirectional = false;
 };
 
-/// Use it as `LSTM` or `GRU`: `auto [output, state] = rnn(x)`, or `rnn(x, state)` to go on from a state.
+/// Use it as `LSTM`, `GRU` or `RNN`: `auto [output, state] = rnn(x)`, or `rnn(x, state)` to go on from a state.
 /// `x` is [length, batch, input_size], the output [length, batch, directions * hidden_size], and each tensor of a state
 /// [num_layers * directions, batch, hidden_size]. All may lack the batch. An LSTM's state is the pair (h, c).
 template <class Recurrence, class P, class D>
@@ -145,6 +145,8 @@ template <class P, class D>
 using LSTM = Recurrent<detail::LstmRecurrence, P, D>;
 template <class P, class D>
 using GRU = Recurrent<detail::GruRecurrence, P, D>;
+template <class P, class D>
+using RNN = Recurrent<detail::PlainRecurrence, P, D>;
 
 }  // namespace nn
 

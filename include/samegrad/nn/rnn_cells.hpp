@@ -1,4 +1,4 @@
-// One time step of an LSTM or a GRU.
+// One time step of an LSTM, a GRU or a plain RNN.
 #pragma once
 
 #include <cmath>
@@ -51,11 +51,8 @@ struct LstmRecurrence {
   }
 };
 
-/// Cho and others (2014), in cuDNN's and PyTorch's form. The gates are reset, update and new, and the state is h.
-struct GruRecurrence {
-  static constexpr const char* name = "GRU";
-  static constexpr const char* cell_name = "GRUCell";
-  static constexpr Index gates = 3;
+/// For a recurrence whose state is h alone.
+struct SingleState {
   template <class X>
   using State = X;
 
@@ -67,6 +64,25 @@ struct GruRecurrence {
   static const X& part(const X& state, int /*i*/) {
     return state;
   }
+};
+
+/// Elman (1990), with tanh.
+struct PlainRecurrence : SingleState {
+  static constexpr const char* name = "RNN";
+  static constexpr const char* cell_name = "RNNCell";
+  static constexpr Index gates = 1;
+
+  template <class X>
+  static X step(const X& from_input, const X& from_hidden, const X& /*state*/) {
+    return tanh(from_input + from_hidden);
+  }
+};
+
+/// Cho and others (2014), in cuDNN's and PyTorch's form. The gates are reset, update and new.
+struct GruRecurrence : SingleState {
+  static constexpr const char* name = "GRU";
+  static constexpr const char* cell_name = "GRUCell";
+  static constexpr Index gates = 3;
 
   template <class X>
   static X step(const X& from_input, const X& from_hidden, const X& state) {
@@ -122,8 +138,8 @@ class Stepper {
 
 namespace nn {
 
-/// Use it as `LSTMCell` or `GRUCell`. It maps an input [batch, input_size] or [input_size], and a state that is zeros
-/// unless given, to the next state. Each tensor of a state is [batch, hidden_size] or [hidden_size].
+/// Use it as `LSTMCell`, `GRUCell` or `RNNCell`. It maps an input [batch, input_size] or [input_size], and a state that
+/// is zeros unless given, to the next state. Each tensor of a state is [batch, hidden_size] or [hidden_size].
 template <class Recurrence, class P, class D>
 struct RecurrentCell final {
   using Value = Activation<P, D>;
@@ -188,6 +204,8 @@ template <class P, class D>
 using LSTMCell = RecurrentCell<detail::LstmRecurrence, P, D>;
 template <class P, class D>
 using GRUCell = RecurrentCell<detail::GruRecurrence, P, D>;
+template <class P, class D>
+using RNNCell = RecurrentCell<detail::PlainRecurrence, P, D>;
 
 }  // namespace nn
 }  // namespace samegrad

@@ -155,7 +155,7 @@ class SequentialSlice final {
 /// `Sequential net{Linear<float, Cpu>{2, 3}, ...}` takes the precision and the device of its first layer.
 template <template <class, class> class First, class P, class D, class... Rest>
 Sequential(First<P, D>, Rest...) -> Sequential<P, D>;
-template <template <class, class, int> class First, class P, class D, int N, class... Rest>
+template <template <class, class, auto> class First, class P, class D, auto N, class... Rest>
 Sequential(First<P, D, N>, Rest...) -> Sequential<P, D>;
 
 }  // namespace nn

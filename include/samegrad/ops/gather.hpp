@@ -2,6 +2,7 @@
 // that is out of range. Sums over a repeated index add in a fixed order.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "samegrad/expr/operators.hpp"
@@ -124,6 +125,17 @@ detail::TensorOf<X> index_add(const X& x, std::int64_t dim, const I& index, cons
     if (src.shape() != wanted) detail::fail(pick.op, "the source must have the shape ", wanted, ", got ", src.shape());
     return x + ix::sum_into(pick, detail::evaluated(src), ix::checked_index<D>(pick.op, list, x.size(dim)), x.shape());
   }
+}
+
+/// For a matrix its diagonal, and for a list the matrix that has it as one.
+template <TensorLike X>
+detail::TensorOf<X> diag(const X& x) {
+  if (x.dim() < 1 || x.dim() > 2) detail::fail("diag", "the tensor must have 1 or 2 dimensions, got ", x.shape());
+  const std::int64_t n = std::min(x.size(0), x.size(-1));
+  const auto places = arange<std::int64_t>(n, x.device()).unsqueeze(1);
+  if (x.dim() == 1) return where(places == places.t(), x.unsqueeze(1), detail::ElementOf<X>{});
+  const detail::indexing::Pick pick{"diag", 1, false};
+  return detail::indexing::take(pick, x.narrow(0, 0, n), array_of(places)).squeeze(1);
 }
 
 // In the rest, `index` has the rank of `x`, and is no larger than `x` except along `dim`, nor than `src`. The formulas

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "samegrad/ops/reduce_sum.hpp"
 #include "samegrad/ops/take.hpp"
 
 namespace samegrad {
@@ -32,7 +31,7 @@ struct InterpolateOptions {
 
 namespace detail::indexing {
 
-/// Which elements of one dimension make each of the resized one. Entry `tap * to + j` is a tap of position j.
+/// Which elements of one dimension make each of the resized one. Entry `j * count() + tap` is a tap of position j.
 struct Taps {
   InterpolateMode mode;
   bool align_corners;
@@ -40,13 +39,15 @@ struct Taps {
   Index to;
   double step;  ///< between positions of the result, in elements of the input
 
-  SG_HOST_DEVICE Index count() const {
-    return mode <= InterpolateMode::nearest_exact ? 1 : mode == InterpolateMode::bicubic ? 4 : 2;
+  SG_HOST_DEVICE int log_count() const {
+    return mode <= InterpolateMode::nearest_exact ? 0 : mode == InterpolateMode::bicubic ? 2 : 1;
   }
+  SG_HOST_DEVICE Index count() const { return Index{1} << log_count(); }
 
   SG_HOST_DEVICE double centre(Index entry) const {
-    const auto j = static_cast<double>(entry % to);
+    const auto j = static_cast<double>(entry >> log_count());
     if (count() == 1) {
+      if (step == 1) return j;
       // In float, as PyTorch has it: where the product is nearly whole, the precision decides the pixel.
       return static_cast<float>((mode == InterpolateMode::nearest ? j : j + 0.5) * static_cast<float>(step));
     }
@@ -56,7 +57,7 @@ struct Taps {
 
   /// Before it is clamped to the input.
   SG_HOST_DEVICE double place(Index entry) const {
-    const Index tap = entry / to - (count() == 4 ? 1 : 0);
+    const Index tap = entry % count() - (count() == 4 ? 1 : 0);
     return std::floor(centre(entry)) + static_cast<double>(tap);
   }
 };
@@ -106,25 +107,50 @@ SG_DETAIL_OUTLINE inline std::vector<Taps> plan_taps(const Shape& shape, const I
     if (!(from >= 1 && to >= 1 && to < 0x1p40)) fail(op, "cannot resize dimension ", i + 2, " of ", shape, " to ", to);
     double step = sized ? from / to : 1 / factor;
     if (options.align_corners) step = to > 1 ? (from - 1) / (to - 1) : 0;
-    if (to == from && mode >= Mode::linear && mode != Mode::bicubic) step = 1;  // whatever the factor, as in PyTorch
-    plan.push_back({mode, options.align_corners, shape[i + 2], static_cast<Index>(to), step});
+    // Whatever the factor, PyTorch's linear modes copy a dimension that keeps its size.
+    const bool copies = to == from && mode >= Mode::linear && mode != Mode::bicubic;
+    plan.push_back({copies ? Mode::nearest : mode, options.align_corners, shape[i + 2], static_cast<Index>(to),
+                    copies ? 1 : step});
   }
   return plan;
 }
 
+/// Resizes `dim` by a weighted sum of the taps or, if `backward`, takes a gradient the other way.
+template <class T, class D>
+SG_DETAIL_OUTLINE Array blended(const Array& source, int dim, const Taps& taps, bool backward) {
+  const Shape order = result_order(source);
+  const Array a = dense(source, order);
+  const int axis = axis_apart_from(a, dim);
+  const RowOutput output = new_rows(a.kind, with_extent(a.shape, dim, backward ? taps.from : taps.to), axis);
+  return over_rows("interpolate", {rows(a, axis)}, output.in_order(order), [&](const Shard& shard) {
+    const Exec<D> on{shard.device};
+    const Lines lines = lines_of(shard.in(0).shape, order, dim);
+    const Lookup at{lines.outer, taps.from, taps.count() * taps.to, lines.inner, true};
+    const Array index = tabulated<std::int64_t, D>(on.device, {at.count}, TapIndex{taps});
+    const Array weights = tabulated<T, D>(on.device, {at.count}, TapWeight{taps});
+    const T* in = shard.in(0).data<T>();
+    T* out = shard.out().data<T>();
+    if (backward) {
+      with_sorted_index(on, at, index.data<std::int64_t>(), [&](SortedIndex sorted) {
+        run_lookup(on, UnblendColumns<T>{at, taps.log_count(), sorted, weights.data<T>(), in, out});
+      });
+    } else {
+      run_lookup(on, BlendColumns<T>{at, taps.log_count(), index.data<std::int64_t>(), weights.data<T>(), in, out});
+    }
+  });
+}
+
 template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> resized(const Tensor<T, D>& x, int dim, const Taps& taps) {
-  const int device = array_of(x).device;
-  const Array index = tabulated<std::int64_t, D>(device, {taps.count() * taps.to}, TapIndex{taps});
-  Tensor<T, D> picks = take({"interpolate", dim, true}, x, index);
-  if (taps.count() == 1) return picks;
+  const Array& a = array_of(x);
+  check_shape("interpolate", with_extent(a.shape, dim, taps.to));
+  if (taps.count() == 1) {
+    return take({"interpolate", dim, true}, x, tabulated<std::int64_t, D>(a.device, {taps.to}, TapIndex{taps}));
+  }
   if constexpr (Floating<T>) {
-    Shape shape = with_extent(x.shape(), dim, taps.to);
-    shape.insert(dim, taps.count());
-    Shape along = repeated(shape.rank(), 1);
-    along[dim] = taps.count();
-    along[dim + 1] = taps.to;
-    return sum(picks.reshape(shape) * wrap<T, D>(tabulated<T, D>(device, along, TapWeight{taps})), dim);
+    return Tensor<T, D>(record("interpolate", blended<T, D>(a, dim, taps, false), {x}, {}, [dim, taps](Backward& pass) {
+      pass.send(0, blended<T, D>(pass.grad(), dim, taps, true));
+    }));
   } else {
     fail("interpolate", "only the nearest modes can resize a tensor of ", dtype_of<T>);
   }

@@ -1,4 +1,4 @@
-// Copies that reverse, rotate or repeat the elements along a dimension.
+// Copies that reverse, rotate or repeat the elements along a dimension, or trade channels for pixels.
 #pragma once
 
 #include <cstdint>
@@ -49,6 +49,27 @@ struct Remapper {
   Tensor<T, D> result() const { return copied ? x : x.clone(); }
 };
 
+/// Checks that `shape` is [..., C, H, W], and returns it without those three.
+inline Shape before_image(const char* op, Shape shape, Index factor) {
+  if (shape.rank() < 3 || factor < 1 || factor > INT32_MAX) {
+    fail(op, "the input must be [..., C, H, W] and the factor positive, got ", shape, " and ", factor);
+  }
+  for (int i = 0; i < 3; ++i) shape.erase(shape.rank() - 1);
+  return shape;
+}
+
+/// Sees the images of `x` as `parts`, puts those in `order`, and merges them into `image`.
+template <class T, class D>
+SG_DETAIL_OUTLINE Tensor<T, D> regrouped(const char* op, const Tensor<T, D>& x, Shape batch, const Shape& parts,
+                                         const Shape& order, const Shape& image) {
+  Shape fine = batch;
+  Shape dims = row_major(batch.rank());
+  for (const Index extent : parts) fine.push_back(extent);
+  for (const Index part : order) dims.push_back(batch.rank() + part);
+  for (const Index extent : image) batch.push_back(extent);
+  return Tensor<T, D>(clone_in_order(op, x.reshape(fine).permute(dims), row_major(fine.rank()))).reshape(batch);
+}
+
 }  // namespace detail::indexing
 
 /// Reverses the order along each of `dims`.
@@ -57,10 +78,10 @@ detail::TensorOf<X> flip(const X& x, const Shape& dims) {
   detail::indexing::Remapper<detail::ElementOf<X>, detail::DeviceOf<X>> out{"flip", x};
   unsigned seen = 0;
   for (const std::int64_t dim : dims) {
-    const int d = detail::wrap_dim("flip", dim, x.shape());
+    const int d = detail::views::wrap_any_dim("flip", dim, x.shape());
     if ((seen >> d & 1U) != 0) detail::fail("flip", dims, " names a dimension of ", x.shape(), " twice");
     seen |= 1U << d;
-    out.apply(d, x.size(d), detail::indexing::Source::reversed);
+    if (x.dim() > 0) out.apply(d, x.size(d), detail::indexing::Source::reversed);
   }
   return out.result();
 }
@@ -105,6 +126,33 @@ detail::TensorOf<X> repeat_interleave(const X& x, std::int64_t repeats, std::int
 template <TensorLike X>
 detail::TensorOf<X> repeat_interleave(const X& x, std::int64_t repeats) {
   return repeat_interleave(x.flatten(), repeats, 0);
+}
+
+/// Maps [..., C r r, H, W] to [..., C, H r, W r], where r is `factor`.
+template <TensorLike X>
+detail::TensorOf<X> pixel_shuffle(const X& x, std::int64_t factor) {
+  const Shape batch = detail::indexing::before_image("pixel_shuffle", x.shape(), factor);
+  if (x.size(-3) % (factor * factor) != 0) {
+    detail::fail("pixel_shuffle", "the channels of ", x.shape(), " must be a multiple of ", factor * factor);
+  }
+  const std::int64_t channels = x.size(-3) / (factor * factor);
+  return detail::indexing::regrouped("pixel_shuffle", detail::evaluated(x), batch,
+                                     {channels, factor, factor, x.size(-2), x.size(-1)}, {0, 3, 1, 4, 2},
+                                     {channels, x.size(-2) * factor, x.size(-1) * factor});
+}
+
+/// Its inverse.
+template <TensorLike X>
+detail::TensorOf<X> pixel_unshuffle(const X& x, std::int64_t factor) {
+  const Shape batch = detail::indexing::before_image("pixel_unshuffle", x.shape(), factor);
+  if (x.size(-2) % factor != 0 || x.size(-1) % factor != 0) {
+    detail::fail("pixel_unshuffle", "the height and width of ", x.shape(), " must be multiples of ", factor);
+  }
+  const std::int64_t height = x.size(-2) / factor;
+  const std::int64_t width = x.size(-1) / factor;
+  return detail::indexing::regrouped("pixel_unshuffle", detail::evaluated(x), batch,
+                                     {x.size(-3), height, factor, width, factor}, {0, 2, 4, 1, 3},
+                                     {x.size(-3) * factor * factor, height, width});
 }
 
 }  // namespace samegrad

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "samegrad/ops/take.hpp"
+#include "samegrad/tensor/factories.hpp"
 
 namespace samegrad {
 
@@ -40,37 +42,46 @@ SG_DETAIL_OUTLINE Array sorted_positions(const char* op, const Array& source, in
   });
 }
 
+/// The first `k` along `dim`, or all if it is absent.
 template <class T, class D>
-ValuesAndIndices<T, D> first_sorted(const char* op, const Tensor<T, D>& x, int dim, Index keep, bool descending) {
-  const Array positions = sorted_positions<T, D>(op, array_of(x), dim, keep, descending);
-  return {take({op, dim, false}, x, positions), wrap<std::int64_t, D>(positions)};
+SG_DETAIL_OUTLINE Tensor<std::int64_t, D> first_positions(const char* op, const Tensor<T, D>& x, Index dim,
+                                                          std::optional<Index> k, bool descending) {
+  const int d = views::wrap_any_dim(op, dim, x.shape());
+  const Index length = x.dim() == 0 ? 1 : x.size(d);
+  const Index keep = k.value_or(length);
+  if (keep < 0 || keep > length) fail(op, "cannot take ", keep, " along dimension ", dim, " of ", x.shape());
+  if (x.dim() == 0) return zeros<std::int64_t>({}, x.device());
+  return wrap<std::int64_t, D>(sorted_positions<T, D>(op, array_of(x), d, keep, descending));
+}
+
+template <class T, class D>
+ValuesAndIndices<T, D> first_sorted(const char* op, const Tensor<T, D>& x, Index dim, std::optional<Index> k,
+                                    bool descending) {
+  const Tensor<std::int64_t, D> positions = first_positions(op, x, dim, k, descending);
+  return {x.dim() == 0 ? x.clone() : take({op, wrap_dim(op, dim, x.shape()), false}, x, array_of(positions)),
+          positions};
 }
 
 }  // namespace detail::indexing
 
+/// The elements along `dim` in rising order, and the position that each had.
 template <TensorLike X>
 ValuesAndIndices<detail::ElementOf<X>, detail::DeviceOf<X>> sort(const X& x, std::int64_t dim = -1,
                                                                  SortOptions options = {}) {
-  const int d = detail::wrap_dim("sort", dim, x.shape());
-  return detail::indexing::first_sorted("sort", detail::evaluated(x), d, x.size(d), options.descending);
+  return detail::indexing::first_sorted("sort", detail::evaluated(x), dim, {}, options.descending);
 }
 
 /// The indices of `sort`.
 template <TensorLike X>
 Tensor<std::int64_t, detail::DeviceOf<X>> argsort(const X& x, std::int64_t dim = -1, SortOptions options = {}) {
-  using D = detail::DeviceOf<X>;
-  const int d = detail::wrap_dim("argsort", dim, x.shape());
-  return detail::wrap<std::int64_t, D>(detail::indexing::sorted_positions<detail::ElementOf<X>, D>(
-      "argsort", array_of(detail::evaluated(x)), d, x.size(d), options.descending));
+  return detail::indexing::first_positions("argsort", detail::evaluated(x), dim, {}, options.descending);
 }
 
 /// The `k` largest elements along `dim`, or the smallest, in order. Of equal ones the first is taken.
 template <TensorLike X>
 ValuesAndIndices<detail::ElementOf<X>, detail::DeviceOf<X>> topk(const X& x, std::int64_t k, std::int64_t dim = -1,
                                                                  TopkOptions options = {}) {
-  const int d = detail::wrap_dim("topk", dim, x.shape());
-  if (k < 0 || k > x.size(d)) detail::fail("topk", "cannot take ", k, " along dimension ", dim, " of ", x.shape());
-  return detail::indexing::first_sorted("topk", detail::evaluated(x), d, k, options.largest);
+  return detail::indexing::first_sorted("topk", detail::evaluated(x), dim, k, options.largest);
 }
 
 }  // namespace samegrad

@@ -129,11 +129,8 @@ SG_DETAIL_OUTLINE Array sum_array(const Pick& pick, const Array& source, const A
   const int table_axis = pick.table_axis(axis, index);
   const RowOutput output = table_axis >= 0 ? new_rows(picks.kind, shape, table_axis) : new_addends(picks.kind, shape);
   const auto kernel = [&](const Shard& shard) {
-    const Exec<D> on{shard.device};
-    const Lookup at = pick.lookup(shard.out().shape, order, shard.in(1).shape);
-    with_sorted_index(on, at, shard.in(1).data<std::int64_t>(), [&](SortedIndex sorted) {
-      run_lookup(on, SumColumns<T>{at, pick.skipped, sorted, shard.in(0).data<T>(), shard.out().data<T>()});
-    });
+    sum_picks(Exec<D>{shard.device}, pick.lookup(shard.out().shape, order, shard.in(1).shape), pick.skipped,
+              shard.in(1).data<std::int64_t>(), shard.in(0).data<T>(), shard.out().data<T>());
   };
   return over_rows(pick.op, {rows(picks, axis), rows(index, pick.index_axis(axis, index))}, output.in_order(order),
                    kernel);

@@ -2,6 +2,11 @@
 // indices, so there are no atomics and sums have a fixed order. An index outside the table reads 0 and writes nothing.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
 #include "samegrad/backend/portable/sort.hpp"
 #include "samegrad/core/elementwise.hpp"
 #include "samegrad/core/function_ref.hpp"
@@ -114,6 +119,60 @@ struct SumColumns {
   }
 };
 
+/// Each pick blends `1 << shift` neighbouring entries of a shared index, by their weights.
+template <class T>
+struct BlendColumns {
+  using Compute = T;
+
+  Lookup at;
+  int shift;
+  const std::int64_t* index;
+  const T* weights;
+  const T* table;
+  T* picks;
+
+  SG_HOST_DEVICE Index length() const { return at.count >> shift; }
+
+  template <class Cursor>
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index outer, Index pick, Cursor c) const {
+    const T* from = table + outer * at.choices * at.inner;
+    for (; c.more(); c.next()) {
+      decltype(c.load(from)) sum{};
+      for (Index e = pick << shift; e < (pick + 1) << shift; ++e)
+        sum += weights[e] * c.load(from + index[e] * at.inner);
+      c.store(picks + (outer * length() + pick) * at.inner, sum);
+    }
+  }
+};
+
+/// The gradient of `BlendColumns`.
+template <class T>
+struct UnblendColumns {
+  using Compute = T;
+
+  Lookup at;
+  int shift;
+  SortedIndex sorted;
+  const T* weights;
+  const T* picks;
+  T* table;
+
+  SG_HOST_DEVICE Index length() const { return at.choices; }
+
+  template <class Cursor>
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index outer, Index choice, Cursor c) const {
+    const Namers namers = sorted.namers(at, outer, choice, c.column);
+    const T* from = picks + outer * (at.count >> shift) * at.inner;
+    for (; c.more(); c.next()) {
+      decltype(c.load(from)) sum{};
+      for (const SortEntry* e = namers.first; e != namers.end; ++e) {
+        sum += weights[e->position] * c.load(from + (e->position >> shift) * at.inner);
+      }
+      c.store(table + (outer * at.choices + choice) * at.inner, sum);
+    }
+  }
+};
+
 /// For each place in the table, the last pick that names it, or -1.
 struct LastNamer {
   using Compute = std::int64_t;
@@ -179,6 +238,30 @@ void run_lookup(Exec<D> on, const F& columns) {
   constexpr Index run = Runtime<D>::is_host ? 256 : 1;  // a GPU wants neighbouring threads on neighbouring elements
   const Index elements = rows * columns.at.inner;
   for_each(on, ceil_div(elements, run), LookupByElement<F, run>{columns, elements}, 8 * run);
+}
+
+/// Writes the sum of the picks that name each place in `table`, in their order; or 0, for the choice `skipped`.
+template <class D, class T>
+SG_DETAIL_OUTLINE void sum_picks(Exec<D> on, const Lookup& at, Index skipped, const std::int64_t* index, const T* picks,
+                                 T* table) {
+  if constexpr (Runtime<D>::is_host) {
+    // With an index for each line, sorting would cost far more than the sums, and one thread can own a line.
+    const Lines from = at.index_lines();
+    const Lines to{at.outer, at.choices, at.inner};
+    const auto sum_line = [&](Index line) {
+      std::vector<LineSum<T>> sums(static_cast<std::size_t>(at.choices));
+      for (Index j = 0, i = from.offset(line, 0); j < at.count; ++j, i += at.inner) {
+        if (index[i] < 0 || index[i] >= at.choices || index[i] == skipped) continue;
+        sums[static_cast<std::size_t>(index[i])] += convert<LineSum<T>>(picks[i]);
+      }
+      for (Index i = to.offset(line, 0); const LineSum<T> sum : sums)
+        table[std::exchange(i, i + at.inner)] = static_cast<T>(sum);
+    };
+    if (!at.shared) return for_each(on, to.count(), sum_line, 4 * (at.count + at.choices));
+  }
+  with_sorted_index(on, at, index, [&](SortedIndex sorted) {
+    run_lookup(on, SumColumns<T>{at, skipped, sorted, picks, table});
+  });
 }
 
 }  // namespace samegrad::detail

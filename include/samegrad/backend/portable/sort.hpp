@@ -53,9 +53,13 @@ struct MakeSortEntries {
   const T* values;
   SortEntry* entries;
 
+  /// Entry `j` of the line that starts at `start`.
+  SG_HOST_DEVICE SortEntry entry(Index start, Index j) const {
+    const std::uint64_t key = sort_key(values[start + j * lines.inner]);
+    return {descending ? ~key : key, j};
+  }
   SG_HOST_DEVICE void operator()(Index i) const {
-    const std::uint64_t key = sort_key(values[lines.offset(i / lines.length, i % lines.length)]);
-    entries[i] = {descending ? ~key : key, i % lines.length};
+    entries[i] = entry(lines.offset(i / lines.length, 0), i % lines.length);
   }
 };
 
@@ -87,33 +91,37 @@ void sort_by_merging(Exec<D> on, SortEntry* entries, Index lines, Index length) 
   }
 }
 
+/// Puts the least `keep` of `count` entries first, in order. A heap is the faster way to find only a few.
+template <class Entry>
+SG_DETAIL_OUTLINE void sort_first(Entry* entries, Index keep, Index count) {
+  if (keep < count / 16) return std::partial_sort(entries, entries + keep, entries + count);
+  std::nth_element(entries, entries + keep, entries + count);
+  std::sort(entries, entries + keep);
+}
+
 /// The entries of each line, one line after another. At least the first `keep` of each are in order.
 class SortedLines {
  public:
   template <class D, class T>
   SG_DETAIL_OUTLINE SortedLines(Exec<D> on, const T* values, Lines lines, Index keep, bool descending)
       : storage_(Runtime<D>::allocate(on.device, static_cast<std::size_t>(lines.elements()) * sizeof(SortEntry))) {
-    for_each(on, lines.elements(), MakeSortEntries<T>{lines, descending, values, entries()}, 16);
-    sort(on, lines, keep);
+    const MakeSortEntries<T> make{lines, descending, values, entries()};
+    if constexpr (Runtime<D>::is_host) {
+      const auto sort_line = [&](Index line) {
+        SortEntry* first = entries() + line * lines.length;
+        for (Index j = 0, start = lines.offset(line, 0); j < lines.length; ++j) first[j] = make.entry(start, j);
+        sort_first(first, keep, lines.length);
+      };
+      for_each(on, lines.count(), sort_line, 32 * lines.length);
+    } else {
+      for_each(on, lines.elements(), make, 16);
+      sort_by_merging(on, entries(), lines.count(), lines.length);
+    }
   }
 
   SortEntry* entries() const { return reinterpret_cast<SortEntry*>(storage_->data()); }
 
  private:
-  template <class D>
-  SG_DETAIL_OUTLINE void sort(Exec<D> on, Lines lines, Index keep) const {
-    if constexpr (Runtime<D>::is_host) {
-      const auto sort_line = [&](Index line) {
-        SortEntry* first = entries() + line * lines.length;
-        std::nth_element(first, first + keep, first + lines.length);
-        std::sort(first, first + keep);
-      };
-      for_each(on, lines.count(), sort_line, 32 * lines.length);
-    } else {
-      sort_by_merging(on, entries(), lines.count(), lines.length);
-    }
-  }
-
   Ref<Storage> storage_;
 };
 
