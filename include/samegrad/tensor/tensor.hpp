@@ -11,6 +11,7 @@
 
 #include "samegrad/tensor/copies.hpp"
 #include "samegrad/tensor/fill.hpp"
+#include "samegrad/tensor/shorthands.hpp"
 #include "samegrad/tensor/views.hpp"
 
 namespace samegrad {
@@ -103,7 +104,7 @@ SG_DETAIL_OUTLINE Leaf& ensure_leaf(const char* op, const Tensor<T, D>& x) {
 /// A tensor is a handle, so `const` does not protect its elements: members that write are `const` too.
 /// Dimensions and indices may count from the end. Anything out of range throws `Error`.
 template <class Self, class T, class D>
-class TensorMembers {
+class TensorMembers : public Shorthands<Self> {
   using Result = Tensor<T, D>;
 
  public:
