@@ -4,9 +4,11 @@
 #include <concepts>
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <tuple>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "samegrad/nn/module.hpp"
 #include "samegrad/parallel/first_rank.hpp"
@@ -65,9 +67,16 @@ class DataParallel {
   /// The model's result on `split` arguments. Those that hold no tensor are passed as they are.
   template <class... Arguments>
   decltype(auto) operator()(Arguments&&... arguments) const {
+    static_assert((detail::HasTensors<Arguments> || ...),
+                  "samegrad: no argument has a tensor to split; for a struct of your own, dp.split its tensors and "
+                  "call the model itself");
     using Passed = std::tuple<decltype(pass(std::forward<Arguments>(arguments)))...>;
     return std::apply([this](auto&&... passed) { return (*model_)(std::forward<decltype(passed)>(passed)...); },
                       Passed{pass(std::forward<Arguments>(arguments))...});
+  }
+  template <detail::HasTensors X>
+  decltype(auto) operator()(std::initializer_list<X> list) const {
+    return (*this)(std::vector<X>(list));
   }
 
   /// A copy of a batch whose rows along `dim` lie on the devices; or the same for each tensor in a vector, array,
@@ -82,7 +91,11 @@ class DataParallel {
     });
   }
 
+  /// The model, and shorthands for its members.
   M& module() const { return *model_; }
+  auto parameters() const { return model_->parameters(); }
+  void train(bool on = true) const { model_->train(on); }
+  void eval() const { model_->eval(); }
 
   /// This process's number, and the number of processes.
   int rank() const { return splitter_.group()->rank; }
