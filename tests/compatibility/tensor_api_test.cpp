@@ -97,8 +97,8 @@ inline void members(const Floats& x) {
                 transpose(x, 0, 1), narrow(x, 0, 0, 1), select(x, 0, 0));
   gives<std::vector<Floats>>(x.split(1, 0), x.split({1, 2}, 0), x.chunk(2, 0), x.unbind(0), split(x, 1, 0),
                              split(x, {1, 2}, 0), chunk(x, 2, 0), unbind(x, 0));
-  gives<Floats>(x += x, x -= x, x *= x, x /= x, x.add_(x), x.sub_(x), x.mul_(x), x.div_(x), x.clamp_(x, x), x.copy_(x),
-                x.fill_(1), x.zero_(), x.uniform_(0, 1), x.normal_(0, 1), x.requires_grad_(true));
+  gives<Floats>(x += x[0], x -= x[0], x *= x[0], x /= x[0], x.add_(x), x.sub_(x), x.mul_(x), x.div_(x), x.clamp_(x, x),
+                x.copy_(x), x.fill_(1), x.zero_(), x.uniform_(0, 1), x.normal_(0, 1), x.requires_grad_(true));
   gives<Longs>(sg::cast<std::int64_t>(x));
 
   x.backward({.retain_graph = true});

@@ -23,7 +23,8 @@ void check_layer(const std::string& name, Layer& layer, const Function<sg::Compu
   sg::StateDict state = layer.state_dict();
   check_values({static_cast<double>(state.size())}, fixture[name + ".keys"].values, {}, caller);
   for (const std::string& key : state.keys()) {
-    if (state.dtype(key) != sg::Dtype::int64) state.set(key, make<double>(fixture[name + ".state." + key]));
+    if (state.dtype(key) != sg::Dtype::int64)
+      state.set(key, make<double>(fixture[sg::detail::text(name, ".state.", key)]));
   }
   layer.load_state_dict(state);
 

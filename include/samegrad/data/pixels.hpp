@@ -71,8 +71,8 @@ std::vector<ResizeTaps<Real>> resize_taps(Index from, Index to) {
   std::vector<ResizeTaps<Real>> all;
   for (Index i = 0; i < to; ++i) {
     const double centre = scale * (static_cast<double>(i) + 0.5);
-    const Index first = std::max<Index>(static_cast<Index>(centre - reach + 0.5), 0);
-    const Index end = std::min(static_cast<Index>(centre + reach + 0.5), from);
+    const Index first = std::max<Index>(std::llround(centre - reach), 0);
+    const Index end = std::min<Index>(std::llround(centre + reach), from);
     const auto weight = [&](Index j) {
       return std::max(1 - std::abs(static_cast<double>(j) + 0.5 - centre) / reach, 0.0);
     };

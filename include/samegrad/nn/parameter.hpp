@@ -54,6 +54,7 @@ class Parameter : public Tensor<Weight<P>, D> {
   }
 
   /// Frozen if `other` is, and with no gradient.
+  // NOLINTNEXTLINE(google-explicit-constructor)
   explicit Parameter(const Parameter& other) : Base(detail::unshared(other, false)) {
     if (this->defined()) detail::ensure_leaf("Parameter", *this).active = other.requires_grad();
   }
@@ -97,6 +98,7 @@ class Buffer : public Tensor<Weight<P>, D> {
       Buffer(X&& initial)  // NOLINT(google-explicit-constructor,bugprone-forwarding-reference-overload)
       : Base(detail::unshared_value<Base>(std::forward<X>(initial))) {}
 
+  // NOLINTNEXTLINE(google-explicit-constructor)
   explicit Buffer(const Buffer& other) : Base(detail::unshared(other, false)) {}
   Buffer(Buffer&&) noexcept = default;
   Buffer& operator=(Buffer&&) noexcept = default;

@@ -71,7 +71,7 @@ class WidenedOperand {
     return size;
   }
 
-  GemmOperand<float> operand_;
+  GemmOperand<float> operand_{};
   std::array<Dim, 3> dims_;
   Scratch<float> copy_;
 };
