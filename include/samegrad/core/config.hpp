@@ -25,3 +25,5 @@
 #else
 #define SG_DETAIL_GPU_UNROLL
 #endif
+// The same for code that runs once in a while, which is then compiled for size, and sooner.
+#define SG_DETAIL_COLD __attribute__((noinline, cold))
