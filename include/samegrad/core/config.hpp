@@ -27,3 +27,15 @@
 #endif
 // The same for code that runs once in a while, which is then compiled for size, and sooner.
 #define SG_DETAIL_COLD __attribute__((noinline, cold))
+
+#ifdef __CUDACC__
+// Round code that calls a user's functions. If they lack `SG_HOST_DEVICE`, nvcc would only warn, and drop the kernel.
+#define SG_DETAIL_BEGIN_CALLING_USER _Pragma("nv_diagnostic push") _Pragma("nv_diag_error 20011, 20013, 20014, 20015")
+#define SG_DETAIL_END_CALLING_USER _Pragma("nv_diagnostic pop")
+// nvcc takes the reference that an assignment returns for a discarded value.
+#define SG_DETAIL_NODISCARD_ASSIGNABLE
+#else
+#define SG_DETAIL_BEGIN_CALLING_USER
+#define SG_DETAIL_END_CALLING_USER
+#define SG_DETAIL_NODISCARD_ASSIGNABLE [[nodiscard]]
+#endif

@@ -50,7 +50,8 @@ class ExprWriter {
 /// An expression that was evaluated can still become a temporary, as when a function returns it. The next function has
 /// by then the type of a fused tree, but not its operands, so it is evaluated at once, a step at a time.
 template <class Tree, class C, class D>
-class [[nodiscard]] Expr : public ExprTag, public TensorMembers<Expr<Tree, C, D>, typename Tree::Result, D> {
+class SG_DETAIL_NODISCARD_ASSIGNABLE Expr : public ExprTag,
+                                            public TensorMembers<Expr<Tree, C, D>, typename Tree::Result, D> {
   using Value = Tensor<typename Tree::Result, D>;
 
  public:

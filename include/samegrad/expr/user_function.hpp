@@ -5,6 +5,8 @@
 
 #include "samegrad/expr/apply.hpp"
 
+SG_DETAIL_BEGIN_CALLING_USER
+
 namespace samegrad {
 namespace detail {
 
@@ -66,3 +68,5 @@ auto elementwise(X&&... x) {
 }
 
 }  // namespace samegrad
+
+SG_DETAIL_END_CALLING_USER

@@ -9,6 +9,8 @@
 
 #include "samegrad/optim/gradient_kernels.hpp"
 
+SG_DETAIL_BEGIN_CALLING_USER
+
 namespace samegrad::detail {
 
 /// A rule that gives a direction for a whole tensor, and takes the step's length from that direction's norm.
@@ -257,3 +259,5 @@ struct MovePass {
 };
 
 }  // namespace samegrad::detail
+
+SG_DETAIL_END_CALLING_USER
