@@ -120,9 +120,7 @@ int main(int argc, char** argv) try {
   Options options;
   const CLI::Range count(1, 1'000'000'000);
   app.option_defaults()->always_capture_default();
-  app.add_option("text,--text", options.text, "UTF-8; its last tenth is held out")
-      ->required()
-      ->check(CLI::ExistingFile);
+  app.add_option("text", options.text, "UTF-8; its last tenth is held out")->required()->check(CLI::ExistingFile);
   app.add_option("--metrics", options.metrics, "A CSV file, with a row for every 100 steps");
   app.add_option("--steps", options.steps)->check(count);
   app.add_option("--batch-size", options.batch_size)->check(count);

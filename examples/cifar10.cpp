@@ -90,7 +90,7 @@ int main(int argc, char** argv) try {
   CLI::App app("Trains ResNet-18 on CIFAR-10");
   Options options;
   app.option_defaults()->always_capture_default();
-  app.add_option("data,--data", options.data, "The folder of CIFAR-10's binary version")->required();
+  app.add_option("folder", options.data, "The folder of CIFAR-10's binary version")->required();
   app.add_option("--checkpoint", options.checkpoint, "Saved after each epoch, and resumed from if it exists");
   app.add_option("--metrics", options.metrics, "A CSV file, with a row for each epoch");
   app.add_option("--epochs", options.epochs)->check(CLI::Range(1, 100'000));

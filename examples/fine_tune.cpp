@@ -107,7 +107,7 @@ int main(int argc, char** argv) try {
   CLI::App app("Fine-tunes a pretrained ResNet-18 on a folder of JPEG or PNG images");
   Options options;
   app.option_defaults()->always_capture_default();
-  app.add_option("images,--images", options.images,
+  app.add_option("images", options.images,
                  "Holds CLASS/ folders, of which a fifth is held out; or train/CLASS/ and val/CLASS/")
       ->required();
   app.add_option("--weights", options.weights, "Such as model.safetensors of timm/resnet18.a1_in1k on Hugging Face")
