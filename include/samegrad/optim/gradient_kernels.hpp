@@ -57,10 +57,7 @@ struct PowerSum {
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V* values, V* totals) const {
     const V x = math::fabs(values[0]);
     const V small = x * shrink;
-    if (p == 2) {
-      totals[0] += x * x;
-      totals[1] += small * small;
-    } else if (p == unbounded<W>) {
+    if (p == unbounded<W>) {
       totals[0] = x > totals[0] ? x : (x == x ? totals[0] : x);  // NOLINT(misc-redundant-expression): NaN
       totals[1] = totals[0];
     } else {
@@ -82,8 +79,19 @@ struct PowerSum {
   }
 };
 
+/// `PowerSum` for p = 2. With no call to `pow` in the loop, the totals stay in registers.
+template <class W>
+struct SquareSum : PowerSum<W> {
+  template <class V>
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V* values, V* totals) const {
+    const V small = values[0] * this->shrink;
+    totals[0] += values[0] * values[0];
+    totals[1] += small * small;
+  }
+};
+
 /// Leaves each gradient's two totals in its slot.
-template <class T>
+template <class T, class Sum>
 struct NormPass {
   using Operands = Types<T>;
   using Compute = Wide<T>;
@@ -92,9 +100,9 @@ struct NormPass {
   static constexpr int totals = 2;
   static constexpr bool simd = true;
 
-  PowerSum<Compute> sum;
+  Sum sum;
 
-  SG_HOST_DEVICE PowerSum<Compute> body(const void* /*slot*/) const { return sum; }
+  SG_HOST_DEVICE Sum body(const void* /*slot*/) const { return sum; }
   SG_HOST_DEVICE double combine(double a, double b) const { return sum.combine(a, b); }
   SG_HOST_DEVICE void end(void* slot, const double* both) const {
     for (int j = 0; j < totals; ++j) static_cast<double*>(slot)[j] = both[j];

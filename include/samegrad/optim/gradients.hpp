@@ -122,7 +122,12 @@ SG_DETAIL_OUTLINE Measurement measure(std::span<const NamedTensor> parameters, c
     const auto apart = device == home ? DeviceValue<double>{} : DeviceValue<double>(kind, device, tasks.size() * pair);
     double* const place = totals.get() + 2 * count;
     for (std::size_t i = 0; i < tasks.size(); ++i) tasks[i].slot = (apart ? apart.get() : place) + 2 * i;
-    multi_tensor(Exec<D>{device}, NormPass<T>{sum}, tasks);
+    if (clip.norm_type == 2) {
+      const SquareSum<W> squares{sum};
+      multi_tensor(Exec<D>{device}, NormPass<T, SquareSum<W>>{squares}, tasks);
+    } else {
+      multi_tensor(Exec<D>{device}, NormPass<T, PowerSum<W>>{sum}, tasks);
+    }
     if (apart) kind.transfer(place, home, apart.get(), device, tasks.size() * pair);
     count += std::ssize(tasks);
   }
