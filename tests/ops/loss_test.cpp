@@ -17,46 +17,49 @@ using test::check_grad;
 using test::leaf;
 using test::make;
 using Inputs = test::Tensors<double>;
-using Loss = std::function<test::Tensor<double>(const Inputs&, Reduction)>;
 
-test::Tensor<std::int64_t> labels(const test::Tensor<double>& x) { return sg::cast<std::int64_t>(x); }
-test::Tensor<double> weight() { return make<double>({3}, {0.5, 2, 1.25}); }
+template <class T>
+test::Tensor<std::int64_t> labels(const test::Tensor<T>& x) {
+  return sg::cast<std::int64_t>(x);
+}
 
 /// Under their names in the fixture.
-std::vector<std::pair<std::string, Loss>> losses() {
+template <class T = double, class Wide = T>
+std::vector<std::pair<std::string, std::function<test::Tensor<Wide>(const test::Tensors<T>&, Reduction)>>> losses() {
+  using List = test::Tensors<T>;
+  const test::Tensor<Wide> weight = make<Wide>({3}, {0.5, 2, 1.25});
   return {
-      {"ce", [](const Inputs& x, Reduction r) { return cross_entropy(x[0], labels(x[1]), {.reduction = r}); }},
+      {"ce", [=](const List& x, Reduction r) { return cross_entropy(x[0], labels(x[1]), {.reduction = r}); }},
       {"ce_general",
-       [](const Inputs& x, Reduction r) {
+       [=](const List& x, Reduction r) {
          return cross_entropy(x[0], labels(x[1]),
-                              {.weight = weight(), .ignore_index = -1, .reduction = r, .label_smoothing = 0.25});
+                              {.weight = weight, .ignore_index = -1, .reduction = r, .label_smoothing = 0.25});
        }},
-      {"ce_unbatched",
-       [](const Inputs& x, Reduction r) { return cross_entropy(x[0], labels(x[1]), {.reduction = r}); }},
+      {"ce_unbatched", [=](const List& x, Reduction r) { return cross_entropy(x[0], labels(x[1]), {.reduction = r}); }},
       {"ce_soft",
-       [](const Inputs& x, Reduction r) {
-         return cross_entropy(x[0], x[1], {.weight = weight(), .reduction = r, .label_smoothing = 0.25});
+       [=](const List& x, Reduction r) {
+         return cross_entropy(x[0], x[1], {.weight = weight, .reduction = r, .label_smoothing = 0.25});
        }},
       {"nll",
-       [](const Inputs& x, Reduction r) {
-         return nll_loss(x[0], labels(x[1]), {.weight = weight(), .ignore_index = -1, .reduction = r});
+       [=](const List& x, Reduction r) {
+         return nll_loss(x[0], labels(x[1]), {.weight = weight, .ignore_index = -1, .reduction = r});
        }},
-      {"mse", [](const Inputs& x, Reduction r) { return mse_loss(x[0], x[1], {.reduction = r}); }},
-      {"l1", [](const Inputs& x, Reduction r) { return l1_loss(x[0], x[1], {.reduction = r}); }},
+      {"mse", [=](const List& x, Reduction r) { return mse_loss(x[0], x[1], {.reduction = r}); }},
+      {"l1", [=](const List& x, Reduction r) { return l1_loss(x[0], x[1], {.reduction = r}); }},
       {"smooth_l1",
-       [](const Inputs& x, Reduction r) { return smooth_l1_loss(x[0], x[1], {.reduction = r, .beta = 0.75}); }},
-      {"huber", [](const Inputs& x, Reduction r) { return huber_loss(x[0], x[1], {.reduction = r, .delta = 0.75}); }},
+       [=](const List& x, Reduction r) { return smooth_l1_loss(x[0], x[1], {.reduction = r, .beta = 0.75}); }},
+      {"huber", [=](const List& x, Reduction r) { return huber_loss(x[0], x[1], {.reduction = r, .delta = 0.75}); }},
       {"bce_logits",
-       [](const Inputs& x, Reduction r) { return binary_cross_entropy_with_logits(x[0], x[1], {.reduction = r}); }},
+       [=](const List& x, Reduction r) { return binary_cross_entropy_with_logits(x[0], x[1], {.reduction = r}); }},
       {"bce_logits_weighted",
-       [](const Inputs& x, Reduction r) {
+       [=](const List& x, Reduction r) {
          return binary_cross_entropy_with_logits(x[0], x[1],
-                                                 {.weight = weight(), .reduction = r, .pos_weight = weight() + 1});
+                                                 {.weight = weight, .reduction = r, .pos_weight = weight + 1});
        }},
-      {"bce", [](const Inputs& x,
-                 Reduction r) { return binary_cross_entropy(x[0], x[1], {.weight = weight(), .reduction = r}); }},
-      {"kl", [](const Inputs& x, Reduction r) { return kl_div(x[0], x[1], {.reduction = r}); }},
-      {"kl_log", [](const Inputs& x, Reduction r) { return kl_div(x[0], x[1], {.reduction = r, .log_target = true}); }},
+      {"bce", [=](const List& x,
+                  Reduction r) { return binary_cross_entropy(x[0], x[1], {.weight = weight, .reduction = r}); }},
+      {"kl", [=](const List& x, Reduction r) { return kl_div(x[0], x[1], {.reduction = r}); }},
+      {"kl_log", [=](const List& x, Reduction r) { return kl_div(x[0], x[1], {.reduction = r, .log_target = true}); }},
   };
 }
 
@@ -120,6 +123,17 @@ TEST_CASE("losses of split batches are those of the whole, and gather nothing", 
 }
 
 TEST_CASE("losses of 16-bit inputs are computed in float") {
+  const test::Fixture fixture("loss");
+  for (const auto& loss : losses<sg::bf16, float>()) {
+    const std::string name = loss.first + "_mean";
+    INFO(name);
+    const auto input = make<sg::bf16>(fixture[name + ".in0"]).requires_grad_();
+    const test::Tensor<float> out = loss.second({input, make<sg::bf16>(fixture[name + ".in1"])}, Reduction::mean);
+    out.backward(make<float>(fixture[name + ".out_grad"]));
+    check_close(out, fixture[name + ".out"]);
+    check_grad(input, fixture[name + ".grad0"]);
+  }
+
   // Neither 300^2 nor the sum fits f16.
   const auto x = leaf<sg::f16>({2}, {300, -300});
   const test::Tensor<float> squares = mse_loss(x, make<float>({2}, {0.5, 0}));

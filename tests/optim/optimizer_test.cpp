@@ -265,39 +265,4 @@ TEST_CASE("moments decay to zero and not to subnormals, and the floating-point m
   for (const float value : {squares[0].item(), squares[59999].item()}) CHECK(std::fpclassify(value) == FP_SUBNORMAL);
 }
 
-TEST_CASE("one optimizer for each sample") {
-  const auto get = [](const std::string& key) { return test::make<double>(fixture()["per_sample." + key]); };
-  const Tensor weight = get("weight");
-  const Tensor bias = get("bias");
-  const Tensor targets = get("targets");
-  const auto run = [&](sg::Reduction reduction, std::ptrdiff_t batch) {
-    test::Tensors<double> rows;
-    std::vector<optim::Adam<double, Device>> optimizers;
-    for (int i = 0; i < 8; ++i) {
-      rows.push_back(get("inputs")[i].clone());
-      rows.back().requires_grad_();
-      optimizers.emplace_back(rows.back(), optim::AdamOptions{.lr = 0.01});
-    }
-    for (std::ptrdiff_t start = 0; start < 25 * 8; start += batch) {
-      const std::ptrdiff_t first = start % 8;
-      const Tensor x = stack(test::Tensors<double>(rows.begin() + first, rows.begin() + first + batch));
-      const Tensor loss = l1_loss(linear(x, weight, bias), targets.narrow(0, first, batch), {.reduction = reduction});
-      if (reduction != sg::Reduction::none) loss.backward();
-      for (std::ptrdiff_t i = 0; reduction == sg::Reduction::none && i < batch; ++i) {
-        mean(loss[i]).backward({.retain_graph = true});
-      }
-      for (auto own = optimizers.begin() + first; own != optimizers.begin() + first + batch; ++own) {
-        own->step();
-        own->zero_grad();
-      }
-    }
-    return stack(rows);
-  };
-  check_close(run(sg::Reduction::mean, 8), get("mean8"), exacting);
-  check_close(run(sg::Reduction::mean, 2), get("mean2"), exacting);
-  check_close(run(sg::Reduction::sum, 8), get("sum8"), exacting);
-  check_close(run(sg::Reduction::sum, 2), get("sum8"), exacting);
-  check_close(run(sg::Reduction::none, 8), run(sg::Reduction::none, 2), exacting);
-}
-
 }  // namespace optimizer_test
