@@ -22,10 +22,10 @@ namespace samegrad::detail {
 /// The most that is read or written at once, and so the most that a conversion holds beside its result.
 inline constexpr Index file_chunk = Index{1} << 20;
 
-inline std::string last_system_error() { return std::generic_category().message(errno); }
+SG_DETAIL_COLD inline std::string last_system_error() { return std::generic_category().message(errno); }
 
 /// Text from a file, made short and printable for a message.
-inline std::string excerpt(std::string_view words) {
+SG_DETAIL_COLD inline std::string excerpt(std::string_view words) {
   std::size_t end = std::min<std::size_t>(words.size(), 200);
   while (end > 0 && end < words.size() && (words[end] & 0xC0) == 0x80) --end;  // not inside a UTF-8 character
   std::string out(words.substr(0, end));
@@ -35,7 +35,7 @@ inline std::string excerpt(std::string_view words) {
   return end < words.size() ? out + "..." : out;
 }
 
-inline std::string in_quotes(std::string_view name) { return '"' + excerpt(name) + '"'; }
+SG_DETAIL_COLD inline std::string in_quotes(std::string_view name) { return '"' + excerpt(name) + '"'; }
 
 /// Owns a POSIX file descriptor, or -1.
 class Descriptor {
@@ -93,7 +93,7 @@ class InputFile {
   }
 
   template <class... Parts>
-  [[noreturn]] void fail(Parts... parts) const {
+  [[noreturn]] SG_DETAIL_COLD void fail(Parts... parts) const {
     detail::fail(op_, path_.string(), ": ", parts...);
   }
 
@@ -104,7 +104,7 @@ class InputFile {
   }
 
  private:
-  std::string identify() const {
+  SG_DETAIL_COLD std::string identify() const {
     const std::string start = read_up_to(0, 512);
     const bool zip = start.starts_with("PK\x03\x04");
     if (start.empty()) return "it is empty";
