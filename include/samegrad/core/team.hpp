@@ -10,6 +10,8 @@
 //   if (team.leads()) *out = ...team.sum(total)...   // but call `sum` and `max` outside the branch: all lanes must
 //
 // A column always falls to the same lane, which may therefore read back what it stored.
+//
+// A functor that reads what the last kernel wrote may declare `last_rows_first`: those rows are still in a CPU's cache.
 #pragma once
 
 #include "samegrad/core/math.hpp"

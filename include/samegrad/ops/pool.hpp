@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "samegrad/backend/portable/pool.hpp"
+#include "samegrad/expr/activations.hpp"
 #include "samegrad/ops/arguments.hpp"
 
 namespace samegrad {
@@ -145,6 +146,10 @@ SG_DETAIL_OUTLINE AnyTensor record_pool(const Pooling& pooling, const AnyTensor&
 template <bool is_max, class X>
 TensorOf<X> pool(X&& x, const Pooling& pooling) {
   if constexpr (require_floating<X>()) {
+    // The two commute, gradients included, and this way round the ReLU has fewer elements.
+    if constexpr (is_max && IsRelu<X>) {
+      if (const TensorOf<X> before = relu_argument(x); before.defined()) return relu(pool<true>(before, pooling));
+    }
     return TensorOf<X>(as_images(pooling.op, evaluated(x), pooling.dims, [&](const AnyTensor& images) {
       return record_pool<ElementOf<X>, DeviceOf<X>, is_max>(pooling, images);
     }));

@@ -1,5 +1,6 @@
 #include "samegrad/backend/cpu/allocator.hpp"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -77,6 +78,23 @@ TEST_CASE("buffers from the pool never overlap") {
   for (const auto& entry : live) pool.give_back(entry.first);
   pool.empty_cache();
   CHECK(pool.stats().allocated + pool.stats().cached == 0);
+}
+
+/// Whether workspaces of growing size, one inside the other, are aligned and keep their contents.
+bool nested_workspaces_hold(sg::detail::Index count) {
+  if (count > 1 << 21) return true;
+  const sg::detail::cpu::Scratch<char> scratch(count);
+  const auto mark = static_cast<char>(count % 101);
+  std::fill_n(scratch.data(), count, mark);
+  return nested_workspaces_hold(2 * count + 1) && reinterpret_cast<std::uintptr_t>(scratch.data()) % 64 == 0 &&
+         std::count(scratch.data(), scratch.data() + count, mark) == count;
+}
+
+TEST_CASE("workspaces do not overlap, outgrow a thread's arena, and are reused") {
+  const auto next_address = [] { return reinterpret_cast<std::uintptr_t>(sg::detail::cpu::Scratch<char>(8).data()); };
+  const std::uintptr_t before = next_address();
+  CHECK(nested_workspaces_hold(0));
+  CHECK(next_address() == before);
 }
 
 }  // namespace test::allocator_test

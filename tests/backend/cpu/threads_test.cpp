@@ -24,6 +24,21 @@ TEST_CASE("parallel_for runs each task once") {
   }
 }
 
+TEST_CASE("parallel_pieces runs each task once, from either end") {
+  for (const int threads : {1, 2, 3}) {
+    const Threads scope(threads);
+    for (const Index count : {0, 5, 64, 97, 1001}) {
+      for (const bool backwards : {false, true}) {
+        std::vector<int> runs(static_cast<std::size_t>(count));
+        sg::detail::cpu::parallel_pieces(count, 4, backwards, [&](Index begin, Index end) {
+          for (Index i = begin; i < end; ++i) ++runs.at(static_cast<std::size_t>(i));
+        });
+        CHECK(runs == std::vector<int>(runs.size(), 1));
+      }
+    }
+  }
+}
+
 TEST_CASE("parallel_for rethrows the error of the first task that fails") {
   const Threads scope(3);
   const auto failing = [](Index begin, Index end) {

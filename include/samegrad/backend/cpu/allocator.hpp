@@ -10,7 +10,7 @@
 #include <list>
 #include <mutex>
 #include <new>
-#include <type_traits>
+#include <utility>
 
 #if __has_include(<sys/mman.h>)
 #include <sys/mman.h>
@@ -30,10 +30,37 @@
 namespace samegrad::detail::cpu {
 
 inline constexpr std::size_t alignment = 64;
+inline constexpr std::size_t huge_page = std::size_t{2} << 20;
 
 [[noreturn]] inline void out_of_memory(std::size_t bytes) {
   throw OutOfMemory(text("allocate: out of memory on the cpu: ", bytes, " bytes were asked for"));
 }
+
+/// Poisoned memory that the system is asked to back with huge pages.
+inline std::byte* huge_pages(std::size_t size, std::size_t asked_for) {
+  auto* data = static_cast<std::byte*>(std::aligned_alloc(huge_page, size));
+  if (data == nullptr) out_of_memory(asked_for);
+#ifdef MADV_HUGEPAGE
+  madvise(data, size, MADV_HUGEPAGE);
+#endif
+  ASAN_POISON_MEMORY_REGION(data, size);
+  return data;
+}
+
+/// Tries for a moment before it sleeps. Threads reach the pool together, and waking takes longer than any holder.
+class PatientMutex {
+ public:
+  SG_DETAIL_OUTLINE void lock() {
+    for (int tries = 0; tries < 1000; ++tries) {
+      if (mutex_.try_lock()) return;
+    }
+    mutex_.lock();
+  }
+  void unlock() { mutex_.unlock(); }
+
+ private:
+  std::mutex mutex_;
+};
 
 class Pool {
   struct Block {
@@ -100,20 +127,13 @@ class Pool {
   }
 
  private:
-  static constexpr std::size_t huge_page = std::size_t{2} << 20;
   static constexpr std::size_t smallest_segment = std::size_t{64} << 20;
 
   Handle add_segment(std::size_t needed) {
     shrink_to(0);  // whatever is wholly free has just proved too small
     const std::size_t size = (std::max(needed, std::min(smallest_segment, limit_)) / huge_page + 1) * huge_page;
     std::list<Block> segment{{nullptr, size, size, true, true}};
-    auto* data = static_cast<std::byte*>(std::aligned_alloc(huge_page, size));
-    if (data == nullptr) out_of_memory(needed);
-#ifdef MADV_HUGEPAGE
-    madvise(data, size, MADV_HUGEPAGE);
-#endif
-    ASAN_POISON_MEMORY_REGION(data, size);
-    segment.front().data = data;
+    segment.front().data = huge_pages(size, needed);
     stats_.cached += size;
     blocks_.splice(blocks_.end(), segment);
     return std::prev(blocks_.end());
@@ -138,7 +158,7 @@ class Pool {
     }
   }
 
-  std::mutex mutex_;
+  PatientMutex mutex_;
   std::list<Block> blocks_;  // in address order within each segment
   MemoryStats stats_;
   std::size_t limit_ = std::size_t{4} << 30;
@@ -189,17 +209,74 @@ SG_DETAIL_OUTLINE inline Ref<Storage> allocate(std::size_t bytes) {
   return make_ref<PooledStorage>(bytes);
 }
 
-/// A kernel's uninitialised workspace.
+/// Each thread's stack of workspaces. They stay in its own cache, and threads that start together share no lock.
+class Arena {
+ public:
+  /// Null if there is no room.
+  SG_DETAIL_OUTLINE static std::byte* push(std::size_t bytes) {
+    State& state = own();
+    if (!state.opened) open();
+    if (bytes >= static_cast<std::size_t>(state.end - state.top)) return nullptr;
+    ASAN_UNPOISON_MEMORY_REGION(state.top, bytes);
+    // An odd number of cache lines, so that workspaces start in different sets.
+    const std::size_t size = ((bytes / alignment + 1) | 1) * alignment;
+    return std::exchange(state.top, state.top + std::min(size, static_cast<std::size_t>(state.end - state.top)));
+  }
+
+  static void pop(std::byte* data) noexcept {
+    ASAN_POISON_MEMORY_REGION(data, static_cast<std::size_t>(own().top - data));
+    own().top = data;
+  }
+
+ private:
+  /// Has no destructor, so that a kernel that runs after the `Keeper`'s finds no room.
+  struct State {
+    std::byte* top;
+    std::byte* end;
+    bool opened;
+  };
+
+  struct Keeper {
+    std::byte* memory = huge_pages(huge_page, huge_page);
+
+    ~Keeper() {
+      own().top = own().end = nullptr;
+      std::free(memory);
+    }
+  };
+
+  static State& own() {
+    thread_local State state{};
+    return state;
+  }
+
+  SG_DETAIL_OUTLINE static void open() {
+    thread_local const Keeper keeper;
+    own() = {keeper.memory, keeper.memory + huge_page, true};
+  }
+};
+
+/// A kernel's uninitialised workspace. It is a local, or part of one: a thread's workspaces end in reverse order.
 template <class T>
 class Scratch {
  public:
-  explicit Scratch(Index count) : storage_(allocate(static_cast<std::size_t>(count) * sizeof(T))) {}
+  SG_DETAIL_OUTLINE explicit Scratch(Index count) : data_(Arena::push(static_cast<std::size_t>(count) * sizeof(T))) {
+    if (data_ != nullptr) return;
+    large_ = allocate(static_cast<std::size_t>(count) * sizeof(T));
+    data_ = large_->data();
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  SG_DETAIL_OUTLINE ~Scratch() {
+    if (!large_) Arena::pop(data_);
+  }
 
-  T* data() const { return reinterpret_cast<T*>(storage_->data()); }
+  T* data() const { return reinterpret_cast<T*>(data_); }
   T& operator[](Index i) const { return data()[i]; }
 
  private:
-  Ref<Storage> storage_;
+  std::byte* data_;
+  Ref<Storage> large_;
 };
 
 }  // namespace samegrad::detail::cpu

@@ -65,7 +65,6 @@ struct SimdCursor {
  private:
   using Integers = Vec<std::int32_t, width>;
   using Bits = Vec<std::uint32_t, width>;
-  using Packed = Vec<std::uint16_t, width>;
   using Floats = Vec<float, width>;
 
   SG_DETAIL_INLINE bool is_full() const { return __builtin_expect(end - column >= width, 1); }
@@ -81,17 +80,9 @@ struct SimdCursor {
   template <class T>
   SG_DETAIL_INLINE static V widen(const T* from) {
     if constexpr (Half16<T>) {
-      const Bits bits = __builtin_convertvector(cpu::load<Packed>(from), Bits);
-      return __builtin_convertvector(decltype(format_of(T{}))::template widen<Floats>(bits), V);
+      return __builtin_convertvector(load_widened<width>(from), V);
     } else if constexpr (sizeof(T) == 1) {
-      // g++ converts bytes one lane at a time unless each step is spelt out.
-#ifdef __AVX512F__
-      if constexpr (width == 16) {
-        return _mm512_maskz_cvtepi32_ps(0xffff, _mm512_maskz_cvtepu8_epi32(0xffff, cpu::load<__m128i>(from)));
-      }
-#endif
-      const Packed shorts = __builtin_convertvector(cpu::load<Vec<std::uint8_t, width>>(from), Packed);
-      return __builtin_convertvector(__builtin_convertvector(shorts, Integers), V);
+      return __builtin_convertvector(__builtin_convertvector(zero_extend<width>(from), Integers), V);
     } else {
       return __builtin_convertvector(cpu::load<Vec<T, width>>(from), V);
     }
@@ -100,11 +91,9 @@ struct SimdCursor {
   template <class T>
   SG_DETAIL_INLINE static void narrow(T* to, V value) {
     if constexpr (Half16<T>) {
-      const Bits bits = decltype(format_of(T{}))::template narrow<Bits>(__builtin_convertvector(value, Floats));
-      cpu::store(to, __builtin_convertvector(bits, Packed));
+      store_narrowed<width>(to, __builtin_convertvector(value, Floats));
     } else if constexpr (sizeof(T) == 1) {
-      const Packed shorts = __builtin_convertvector(__builtin_convertvector(value, Integers), Packed);
-      cpu::store(to, __builtin_convertvector(shorts, Vec<std::uint8_t, width>));
+      truncate<width>(to, __builtin_convertvector(__builtin_convertvector(value, Integers), Bits));
     } else {
       cpu::store(to, __builtin_convertvector(value, Vec<T, width>));
     }
@@ -153,10 +142,12 @@ struct SimdTeam {
 template <class F>
 void for_each_row(Exec<Cpu> /*on*/, Index rows, const F& functor, Index cost) {
   const Index grain = ceil_div(2 * cpu::elementwise_grain, std::max<Index>(cost, 1));
-  cpu::parallel_for(rows, grain, [&](Index begin, Index end) {
-    const F local = functor;  // no store can alias a local, so its fields stay in registers
-    for (Index row = begin; row < end; ++row) local(row, cpu::SimdTeam<typename F::Compute>{});
-  });
+  cpu::parallel_pieces(
+      rows, grain, requires { F::last_rows_first; },
+      [&](Index begin, Index end) {
+        const F local = functor;  // no store can alias a local, so its fields stay in registers
+        for (Index row = begin; row < end; ++row) local(row, cpu::SimdTeam<typename F::Compute>{});
+      });
 }
 
 }  // namespace samegrad::detail

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <vector>
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -56,6 +57,31 @@ SG_DETAIL_OUTLINE inline void parallel_for(Index count, Index grain, FunctionRef
   }
   if (error) std::rethrow_exception(error);
 #endif
+}
+
+/// `parallel_for` for a body that is cheap to start. A thread takes its range `grain` tasks at a time, from the far end
+/// if `backwards`, and then helps its neighbour: cores are seldom equally fast.
+SG_DETAIL_OUTLINE inline void parallel_pieces(Index count, Index grain, bool backwards,
+                                              FunctionRef<void(Index, Index)> body) {
+  const Index threads = count < 16 * grain ? 0 : available_threads();
+  if (threads == 0 || count < 8 * grain * threads) return parallel_for(count, grain, body);
+  struct alignas(64) Taken {
+    std::atomic<Index> tasks = 0;
+  };
+  std::vector<Taken> taken(static_cast<std::size_t>(threads));
+  parallel_for(threads, 1, [&](Index own, Index end) {
+    for (; own <= end; ++own) {
+      const Index range = own % threads;
+      const Index first = count * range / threads;
+      const Index size = count * (range + 1) / threads - first;
+      std::atomic<Index>& tasks = taken[static_cast<std::size_t>(range)].tasks;
+      for (Index done = 0; (done = tasks.fetch_add(grain, std::memory_order_relaxed)) < size;) {
+        const Index length = std::min(grain, size - done);
+        const Index begin = first + (backwards ? size - done - length : done);
+        body(begin, begin + length);
+      }
+    }
+  });
 }
 
 }  // namespace detail::cpu

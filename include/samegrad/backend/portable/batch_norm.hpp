@@ -12,6 +12,7 @@ namespace samegrad::detail {
 template <class T>
 struct ChunkMoments {
   using Compute = Wide<T>;
+  static constexpr bool last_rows_first = true;
 
   Chunks chunks;
   const T* input;
@@ -19,22 +20,16 @@ struct ChunkMoments {
 
   template <class Team>
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index chunk, Team team) const {
-    using V = typename Team::Value;
     const Index columns = chunks.columns;
     const T* x = input + chunks.start_of(chunk);
-    for (auto c = team.across(columns); c.more(); c.next()) {
-      const V pivot = c.load(x);
-      V sum{};
-      V squares{};
-      for (Index row = 0, rows = chunks.rows_in(chunk); row < rows; ++row) {
-        const V difference = c.load(x + row * columns) - pivot;
-        sum += difference;
-        squares += difference * difference;
-      }
-      c.store(partial + 3 * chunk * columns, pivot);
-      c.store(partial + (3 * chunk + 1) * columns, sum);
-      c.store(partial + (3 * chunk + 2) * columns, squares);
-    }
+    Compute* pivots = partial + 3 * chunk * columns;
+    for (auto c = team.across(columns); c.more(); c.next()) c.store(pivots, c.load(x));
+    sum_down(team, chunks.rows_in(chunk), columns, pivots + columns, pivots + 2 * columns,
+             [=](const auto& c, Index row, auto& sum, auto& squares) {
+               const auto difference = c.load(x + row * columns) - c.load(pivots);
+               sum += difference;
+               squares += difference * difference;
+             });
   }
 };
 
@@ -55,19 +50,17 @@ struct MergeMoments {
     const Index columns = chunks.columns;
     const W* first = partial + b * band;
     for (auto c = team.across(lesser(band, columns - b * band)); c.more(); c.next()) {
-      V mean{};
-      for (Index chunk = 0; chunk < chunks.count(); ++chunk) {
+      V mean = add_up(team, chunks.count(), [&](Index chunk) {
         const W* part = first + 3 * chunk * columns;
-        mean += c.load(part) * static_cast<double>(chunks.rows_in(chunk)) + c.load(part + columns);
-      }
+        return c.load(part) * static_cast<double>(chunks.rows_in(chunk)) + c.load(part + columns);
+      });
       if (chunks.rows > 0) mean /= static_cast<double>(chunks.rows);
-      V squares{};
-      for (Index chunk = 0; chunk < chunks.count(); ++chunk) {
+      const V squares = add_up(team, chunks.count(), [&](Index chunk) {
         const W* part = first + 3 * chunk * columns;
         const V shift = c.load(part) - mean;
         const auto rows = static_cast<double>(chunks.rows_in(chunk));
-        squares += c.load(part + 2 * columns) + shift * (2. * c.load(part + columns) + rows * shift);
-      }
+        return c.load(part + 2 * columns) + shift * (2. * c.load(part + columns) + rows * shift);
+      });
       c.store(moments + b * band, spread(team, chunks.rows));
       c.store(moments + columns + b * band, mean);
       c.store(moments + 2 * columns + b * band, squares);
@@ -166,6 +159,7 @@ struct ScaleChannels {
 template <class T>
 struct ChunkGradientSums {
   using Compute = Wide<T>;
+  static constexpr bool last_rows_first = true;
 
   Chunks chunks;
   const Compute* centres;
@@ -175,21 +169,16 @@ struct ChunkGradientSums {
 
   template <class Team>
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index chunk, Team team) const {
-    using V = typename Team::Value;
     const Index columns = chunks.columns;
-    const Index start = chunks.start_of(chunk);
-    for (auto c = team.across(columns); c.more(); c.next()) {
-      const V centre = c.load(centres);
-      V sum{};
-      V dot{};
-      for (Index row = 0, rows = chunks.rows_in(chunk); row < rows; ++row) {
-        const V grad = c.load(grad_output + start + row * columns);
-        sum += grad;
-        dot += grad * (c.load(input + start + row * columns) - centre);
-      }
-      c.store(partial + 2 * chunk * columns, sum);
-      c.store(partial + (2 * chunk + 1) * columns, dot);
-    }
+    const T* x = input + chunks.start_of(chunk);
+    const T* dy = grad_output + chunks.start_of(chunk);
+    Compute* sums = partial + 2 * chunk * columns;
+    sum_down(team, chunks.rows_in(chunk), columns, sums, sums + columns,
+             [=, centre = centres](const auto& c, Index row, auto& sum, auto& dot) {
+               const auto grad = c.load(dy + row * columns);
+               sum += grad;
+               dot += grad * (c.load(x + row * columns) - c.load(centre));
+             });
   }
 };
 

@@ -1,6 +1,8 @@
 // Sums down the columns of a dense matrix, in two steps: chunks of rows in the compute type, then the chunks in double.
 #pragma once
 
+#include <type_traits>
+
 #include "samegrad/core/team.hpp"
 
 namespace samegrad::detail {
@@ -19,10 +21,39 @@ struct Chunks {
   SG_HOST_DEVICE Index start_of(Index chunk) const { return chunk * height * columns; }
 };
 
+/// Adds up two terms down each column of a chunk, into the rows `first` and `second`. `add(cursor, row, a, b)` adds one
+/// row's terms to `a` and `b`.
+template <class Team, class W, class Add>
+SG_HOST_DEVICE SG_DETAIL_INLINE void sum_down(Team team, Index rows, Index columns, W* first, W* second, Add add) {
+  using V = typename Team::Value;
+  // A SIMD vector is narrower than a cache line, so it takes only a few rows before it moves on, and so follows memory.
+  constexpr Index strip = std::is_arithmetic_v<V> ? Chunks::height : 8;
+  for (Index top = 0; top < rows; top += strip) {
+    const Index bottom = lesser(top + strip, rows);
+    for (auto c = team.across(columns); c.more(); c.next()) {
+      V a{};
+      V b{};
+      SG_DETAIL_GPU_UNROLL
+      for (Index row = top; row < bottom; ++row) add(c, row, a, b);
+      c.store(first, top == 0 ? a : a + c.load(first));
+      c.store(second, top == 0 ? b : b + c.load(second));
+    }
+  }
+}
+
+/// The sum of `term(i)` for i in [0, count). In a functor that names a `band`, a GPU shares the terms among threads.
+template <class Team, class Term>
+SG_HOST_DEVICE SG_DETAIL_INLINE typename Team::Value add_up(const Team& team, Index count, const Term& term) {
+  auto sum = spread(team, 0);
+  for (Index i = 0; i < count; ++i) sum += term(i);
+  return sum;
+}
+
 /// Adds `count` rows of `partial`, which lie `pitch` apart, in double. Its own rows are bands of columns.
 template <class W, class Out>
 struct AddChunks {
   using Compute = double;
+  static constexpr Index band = Chunks::band;
 
   Index count;
   Index columns;
@@ -32,10 +63,8 @@ struct AddChunks {
 
   template <class Team>
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index b, Team team) const {
-    for (auto c = team.across(lesser(Chunks::band, columns - b * Chunks::band)); c.more(); c.next()) {
-      auto sum = spread(team, 0);
-      for (Index chunk = 0; chunk < count; ++chunk) sum += c.load(partial + chunk * pitch + b * Chunks::band);
-      c.store(total + b * Chunks::band, sum);
+    for (auto c = team.across(lesser(band, columns - b * band)); c.more(); c.next()) {
+      c.store(total + b * band, add_up(team, count, [&](Index i) { return c.load(partial + i * pitch + b * band); }));
     }
   }
 };

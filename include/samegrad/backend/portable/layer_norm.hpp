@@ -109,20 +109,16 @@ struct LayerNormAffineSums {
 
   template <class Team>
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index chunk, Team team) const {
-    using V = typename Team::Value;
     const Index columns = chunks.columns;
-    const Index first = chunk * Chunks::height;
-    for (auto c = team.across(columns); c.more(); c.next()) {
-      V dot{};
-      V sum{};
-      for (Index row = first, end = first + chunks.rows_in(chunk); row < end; ++row) {
-        const V grad = c.load(grad_output + row * columns);
-        dot += grad * moments[row].normalise(c.load(input + row * columns));
-        sum += grad;
-      }
-      c.store(partial + 2 * chunk * columns, dot);
-      c.store(partial + (2 * chunk + 1) * columns, sum);
-    }
+    const T* x = input + chunks.start_of(chunk);
+    const T* dy = grad_output + chunks.start_of(chunk);
+    Compute* dots = partial + 2 * chunk * columns;
+    sum_down(team, chunks.rows_in(chunk), columns, dots, dots + columns,
+             [=, m = moments + chunk * Chunks::height](const auto& c, Index row, auto& dot, auto& sum) {
+               const auto grad = c.load(dy + row * columns);
+               dot += grad * m[row].normalise(c.load(x + row * columns));
+               sum += grad;
+             });
   }
 };
 

@@ -25,6 +25,11 @@ struct PoolAxis {
   Index dilation = 1;
   bool adaptive = false;
 
+  /// Whether the windows cover the input exactly once.
+  SG_HOST_DEVICE bool tiles() const {
+    return !adaptive && stride == kernel && padding == 0 && dilation == 1 && output * kernel == input;
+  }
+
   SG_HOST_DEVICE SG_DETAIL_INLINE Window window(Index o) const {
     if (adaptive) {
       const Index origin = o * input / output;
@@ -60,6 +65,7 @@ struct PoolShape {
 template <class T, bool is_max>
 struct PoolForward {
   using Compute = Wide<T>;
+  static constexpr bool last_rows_first = true;
 
   PoolShape shape;
   const T* input;
@@ -68,38 +74,60 @@ struct PoolForward {
 
   template <class Team>
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index line, Team team) const {
-    using V = typename Team::Value;
-    const Index channels = shape.channels;
-    const T* image = input + line / shape.height.output * shape.height.input * shape.width.input * channels;
+    const T* image = input + line / shape.height.output * shape.height.input * shape.width.input * shape.channels;
     const PoolAxis::Window h = shape.height.window(line % shape.height.output);
     for (Index x = 0; x < shape.width.output; ++x) {
       const PoolAxis::Window w = shape.width.window(x);
-      const Index at = (line * shape.width.output + x) * channels;
-      for (auto c = team.across(channels); c.more(); c.next()) {
-        V result = spread(team, is_max ? minus_infinity<Compute> : 0);
-        V winner = spread(team, h.first * shape.width.kernel + w.first);
-        for (Index i = h.first; i < h.end; ++i) {
-          const Index left = (h.origin + i * shape.height.dilation) * shape.width.input + w.origin;
-          for (Index j = w.first; j < w.end; ++j) {
-            const V value = c.load(image + (left + j * shape.width.dilation) * channels);
-            if constexpr (is_max) {
-              const V tap = spread(team, i * shape.width.kernel + j);
-              winner = value > result ? tap : winner;
-              winner = value != value ? tap : winner;
-              result = value > result ? value : result;
-              result = value != value ? value : result;
-            } else {
-              result += value;
-            }
+      const Index at = (line * shape.width.output + x) * shape.channels;
+      // With the usual sizes as constants, the loops over a window disappear.
+      const Index height = h.end - h.first;
+      const Index width = w.end - w.first;
+      if (height == 2 && width == 2) {
+        pool_window(team, image, h, w, 2, 2, at);
+      } else if (height == 3 && width == 3) {
+        pool_window(team, image, h, w, 3, 3, at);
+      } else {
+        pool_window(team, image, h, w, height, width, at);
+      }
+    }
+  }
+
+ private:
+  template <class Team>
+  SG_HOST_DEVICE SG_DETAIL_INLINE void pool_window(Team team, const T* image, const PoolAxis::Window& h,
+                                                   const PoolAxis::Window& w, Index height, Index width,
+                                                   Index at) const {
+    using V = typename Team::Value;
+    const Index across = shape.width.dilation * shape.channels;
+    const Index down = shape.height.dilation * shape.width.input * shape.channels;
+    const Index corner = (h.origin * shape.width.input + w.origin) * shape.channels + h.first * down + w.first * across;
+    const V first_tap = spread(team, h.first * shape.width.kernel + w.first);
+    const V taps_in_line = spread(team, shape.width.kernel);
+    for (auto c = team.across(shape.channels); c.more(); c.next()) {
+      V result = spread(team, is_max ? minus_infinity<Compute> : 0);
+      V winner = first_tap;
+      V left = first_tap;
+#pragma GCC unroll 3
+      for (Index i = 0; i < height; ++i, left += taps_in_line) {
+        V tap = left;
+#pragma GCC unroll 3
+        for (Index j = 0; j < width; ++j, tap += 1) {
+          const V value = c.load(image + (corner + i * down + j * across));
+          if constexpr (is_max) {
+            const auto wins = (value > result) | (value != value);
+            winner = wins ? tap : winner;
+            result = wins ? value : result;
+          } else {
+            result += value;
           }
         }
-        c.store(output + at, is_max ? result : result / static_cast<Compute>(shape.divisor(h, w)));
-        if (!is_max || winners == nullptr) continue;
-        if (shape.is_small()) {
-          c.store(static_cast<std::uint8_t*>(winners) + at, winner);
-        } else {
-          c.store(static_cast<std::int32_t*>(winners) + at, winner);
-        }
+      }
+      c.store(output + at, is_max ? result : result / static_cast<Compute>(shape.divisor(h, w)));
+      if (!is_max || winners == nullptr) continue;
+      if (shape.is_small()) {
+        c.store(static_cast<std::uint8_t*>(winners) + at, winner);
+      } else {
+        c.store(static_cast<std::int32_t*>(winners) + at, winner);
       }
     }
   }
@@ -119,10 +147,13 @@ struct PoolBackward {
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index line, Team team) const {
     const PoolAxis& height = shape.height;
     T* out = grad_input + line * shape.width.input * shape.channels;
+    const Index y = line % height.input;
+    if (is_max && shape.is_small() && height.tiles() && shape.width.tiles()) {
+      return route_line(team, y % height.kernel, line / height.kernel, out);
+    }
     for (Index x = 0; x < shape.width.input; ++x) {
       for (auto c = team.across(shape.channels); c.more(); c.next()) c.store(out + x * shape.channels, spread(team, 0));
     }
-    const Index y = line % height.input;
     const Index last =
         height.adaptive ? ((y + 1) * height.output - 1) / height.input : (y + height.padding) / height.stride;
     for (Index o = lesser(last, height.output - 1); o >= 0; --o) {
@@ -135,6 +166,24 @@ struct PoolBackward {
   }
 
  private:
+  /// Where each pixel is in just one window, it is written once.
+  template <class Team>
+  SG_HOST_DEVICE SG_DETAIL_INLINE void route_line(Team team, Index i, Index line, T* out) const {
+    using V = typename Team::Value;
+    const Index channels = shape.channels;
+    const V left = spread(team, i * shape.width.kernel);
+    for (Index x = 0; x < shape.width.output; ++x, out += shape.width.kernel * channels) {
+      const Index at = (line * shape.width.output + x) * channels;
+      for (auto c = team.across(channels); c.more(); c.next()) {
+        const V grad = c.load(grad_output + at);
+        const V winner = c.load(static_cast<const std::uint8_t*>(winners) + at);
+        V tap = left;
+        for (Index j = 0; j < shape.width.kernel; ++j, tap += 1)
+          c.store(out + j * channels, winner == tap ? grad : V{});
+      }
+    }
+  }
+
   /// Adds what a line of the output owes to the input line that is tap `i` of its windows.
   template <class Team>
   SG_HOST_DEVICE SG_DETAIL_INLINE void add_line(Team team, const PoolAxis::Window& h, Index i, Index line,

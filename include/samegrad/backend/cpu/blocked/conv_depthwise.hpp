@@ -157,7 +157,7 @@ void convolve_depthwise(const Gather<T>& gather) {
   const Index channels = gather.shape.groups;
   const Scratch<T> weights(weight_count(gather.shape));
   transpose_filters(gather.weight, channels, tap_count(gather.shape), weights.data());
-  for_each_block({1, plan.pixels(), channels, plan.mean_taps(), max_lanes}, [&](Index, Range pixels, Range cols) {
+  for_each_block({1, plan.pixels(), channels, plan.mean_taps()}, [&](Index, Range pixels, Range cols) {
     walk_depthwise<DepthwiseKernel<T>, T>(
         set, plan, pixels,
         {nullptr, 0, nullptr, 0, cols, channels, gather.source, weights.data(), gather.bias, gather.dest});
@@ -172,7 +172,7 @@ void depthwise_weight_gradient(const ConvBackwardWeightArgs<T>& args) {
   const Index taps = tap_count(args.shape);
   const Scratch<T> transposed(channels * taps);
   const PartialSums<T> sums(plan.pixels(), channels * taps, transposed.data());
-  const Products work{sums.count(), 1, channels, plan.pixels() / sums.count() * taps, max_lanes};
+  const Products work{sums.count(), 1, channels, plan.pixels() / sums.count() * taps};
   for_each_block(work, [&](Index part, Range /*rows*/, Range cols) {
     for (Index tap = 0; tap < taps; ++tap)
       std::fill_n(sums.part(part) + tap * channels + cols.begin, cols.size(), T{0});

@@ -14,11 +14,10 @@
 namespace samegrad::detail::cpu::blocked {
 
 /// Adds `run` to a list, as a longer last run where it can.
-inline void append_run(std::vector<Run>& runs, Run run, Index a_step, Index longest) {
+inline void append_run(std::vector<Run>& runs, Run run, Index longest) {
   if (!runs.empty()) {
     Run& last = runs.back();
-    if (last.a + last.length * a_step == run.a && last.b + last.length == run.b &&
-        last.length + run.length <= longest) {
+    if (last.a + last.length == run.a && last.b + last.length == run.b && last.length + run.length <= longest) {
       last.length += run.length;
       return;
     }
@@ -36,8 +35,7 @@ class DirectConvolution {
         group_cols_(gather.dest_channels() / gather.shape.groups) {}
 
   void run() const {
-    const Products work{gather_.shape.groups, plan_.pixels(), group_cols_, plan_.mean_taps() * depth_,
-                        multiplier_.lanes};
+    const Products work{gather_.shape.groups, plan_.pixels(), group_cols_, plan_.mean_taps() * depth_};
     for_each_block(work, [this](Index group, Range pixels, Range cols) { run_block(group, pixels, cols); });
   }
 
@@ -73,7 +71,7 @@ class DirectConvolution {
     for (const Tap& tap : taps) {
       for (Index term = 0; term < depth_; term += longest_sum) {
         const Index length = std::min(longest_sum, depth_ - term);
-        append_run(runs, {tap.shift * gather_.source_channels() + term, tap.number * depth_ + term, length}, 1,
+        append_run(runs, {tap.shift * gather_.source_channels() + term, tap.number * depth_ + term, length},
                    longest_sum);
       }
     }

@@ -53,7 +53,7 @@ class DirectWeightGradient {
     const Range pixels{0, output_pixels(shape)};
     const PartialSums<T> sums(pixels.size(), weight_count(shape), args_.grad_weight);
     const Index terms = pixels.size() / sums.count() * tap_count(shape);
-    const Products work{sums.count() * shape.groups, outputs_, inputs_, terms, multiplier_.lanes};
+    const Products work{sums.count() * shape.groups, outputs_, inputs_, terms};
     for_each_block(work, [&](Index task, Range rows, Range cols) {
       const Index part = task / shape.groups;
       const Index row_step = even_step(rows.size(), block_rows, tile_rows);
@@ -70,8 +70,8 @@ class DirectWeightGradient {
     const ConvShape& shape = args_.shape;
     const Index first_output = group * outputs_ + rows.begin;
     const Index step = even_step(pixels.size(), 2 * block_depth, 1);
-    const Index a_stride = spread_stride<T>(rows.size());
-    const Scratch<T> packed_a(step * a_stride);
+    const Index a_stride = spread_stride<T>(step);
+    const Scratch<T> packed_a(rows.size() * a_stride);
     const Scratch<T> packed_b(step * multiplier_.panel_width);
     std::vector<Line> lines;
     std::vector<Run> runs;
@@ -79,28 +79,28 @@ class DirectWeightGradient {
       const Range chunk = pixels.from(pixel, step);
       cut_into_lines(shape, chunk, lines);
       const T* gradient = args_.grad_output + pixel * shape.out_channels + first_output;
-      pack(multiplier_, {gradient, chunk.size(), rows.size(), shape.out_channels}, packed_a.data(), a_stride);
+      pack(multiplier_, {gradient, rows.size(), chunk.size(), 1, shape.out_channels}, packed_a.data(), a_stride);
       for (Index tap = 0; tap < tap_count(shape); ++tap) {
         for (Index col = cols.begin; col < cols.end; col += multiplier_.panel_width) {
           const Index width = cols.from(col, multiplier_.panel_width).size();
-          pack_inputs(lines, tap, width, group * inputs_ + col, a_stride, packed_b.data(), runs);
+          pack_inputs(lines, tap, width, group * inputs_ + col, packed_b.data(), runs);
           if (runs.empty() && pixel != pixels.begin) continue;
           const Panel<T> panel{.b = packed_b.data(),
                                .b_step = round_up(width, multiplier_.lanes),
-                               .a_step = a_stride,
+                               .a_step = 1,
                                .cols = width,
                                .runs = runs.data(),
                                .run_count = std::ssize(runs),
                                .accumulate = pixel != pixels.begin};
           T* c = result + first_output * filter_ + tap * inputs_ + col;
-          multiplier_.multiply(panel, rows.size(), {packed_a.data(), c}, 1, filter_);
+          multiplier_.multiply(panel, rows.size(), {packed_a.data(), c}, a_stride, filter_);
         }
       }
     }
   }
 
   // Packs the input pixels that `tap` meets from `lines`, and lists the runs that pair them with their outputs.
-  void pack_inputs(const std::vector<Line>& lines, Index tap, Index cols, Index channel, Index a_stride, T* to,
+  void pack_inputs(const std::vector<Line>& lines, Index tap, Index cols, Index channel, T* to,
                    std::vector<Run>& runs) const {
     const ConvAxis& height = args_.shape.height;
     const ConvAxis& width = args_.shape.width;
@@ -119,7 +119,7 @@ class DirectWeightGradient {
       const T* source =
           args_.input + (source_line * width.input + x.begin * width.stride + x_shift) * channels + channel;
       pack(multiplier_, {source, x.size(), cols, width.stride * channels}, to + packed * stride, stride);
-      append_run(runs, {(line.offset + x.begin - line.x.begin) * a_stride, packed, x.size()}, a_stride, INT64_MAX);
+      append_run(runs, {line.offset + x.begin - line.x.begin, packed, x.size()}, INT64_MAX);
       packed += x.size();
     }
   }
@@ -157,8 +157,7 @@ class NarrowWeightGradient {
     const Range pixels{0, output_pixels(shape)};
     const Scratch<T> transposed(weight_count(shape));
     const PartialSums<T> sums(pixels.size(), weight_count(shape), transposed.data());
-    const Products work{sums.count() * shape.groups, filter_, outputs_, pixels.size() / sums.count(),
-                        multiplier_.lanes};
+    const Products work{sums.count() * shape.groups, filter_, outputs_, pixels.size() / sums.count()};
     for_each_block(work, [&](Index task, Range rows, Range cols) {
       const Index part = task / shape.groups;
       run_block(task % shape.groups, pixels.piece(part, sums.count()), rows, cols, sums.part(part));

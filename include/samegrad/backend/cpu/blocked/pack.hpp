@@ -21,18 +21,40 @@ struct Matrix {
   Index col_stride = 1;
 };
 
-/// Interleaves the low halves of `a` and `b` into `low`, and their high halves into `high`.
-template <class V, int... I>
+/// Within each `Span` lanes, interleaves units of `Unit` lanes: from the low halves of `a` and `b` into `low`, and from
+/// their high halves into `high`.
+template <int Unit, int Span, class V, int... I>
 SG_DETAIL_KERNEL void zip(V& low, V& high, const V& a, const V& b, std::integer_sequence<int, I...> /*lanes*/) {
   constexpr int n = sizeof...(I);
+#define SG_DETAIL_ZIPPED (I / Span * Span + I % Span / Unit / 2 * Unit + I % Unit + I / Unit % 2 * n)
 #ifdef __clang__
-  low = __builtin_shufflevector(a, b, (I / 2 + I % 2 * n)...);
-  high = __builtin_shufflevector(a, b, (I / 2 + I % 2 * n + n / 2)...);
+  low = __builtin_shufflevector(a, b, SG_DETAIL_ZIPPED...);
+  high = __builtin_shufflevector(a, b, (SG_DETAIL_ZIPPED + Span / 2)...);
 #else
   using Mask = Vec<std::conditional_t<sizeof(V) / n == 4, std::int32_t, std::int64_t>, n>;
-  low = __builtin_shuffle(a, b, Mask{(I / 2 + I % 2 * n)...});
-  high = __builtin_shuffle(a, b, Mask{(I / 2 + I % 2 * n + n / 2)...});
+  low = __builtin_shuffle(a, b, Mask{SG_DETAIL_ZIPPED...});
+  high = __builtin_shuffle(a, b, Mask{(SG_DETAIL_ZIPPED + Span / 2)...});
 #endif
+#undef SG_DETAIL_ZIPPED
+}
+
+/// Transposes squares of such units, whose rows are vectors that lie `Unit` apart. Zipping the first half of a square's
+/// rows with the second does that in log2(Span / Unit) rounds.
+template <int Unit, int Span, int Done = Unit, class V, int Lanes>
+SG_DETAIL_KERNEL void transpose_units(V (&rows)[Lanes]) {
+  if constexpr (Done < Span) {
+    V zipped[Lanes];
+#pragma GCC unroll 8
+    for (int pair = 0; pair < Lanes / 2; ++pair) {
+      const int first = pair / (Span / 2) * Span + pair % Unit;
+      const int step = pair % (Span / 2) / Unit * Unit;
+      zip<Unit, Span>(zipped[first + 2 * step], zipped[first + 2 * step + Unit], rows[first + step],
+                      rows[first + step + Span / 2], std::make_integer_sequence<int, Lanes>{});
+    }
+    transpose_units<Unit, Span, 2 * Done>(zipped);
+#pragma GCC unroll 16
+    for (int i = 0; i < Lanes; ++i) rows[i] = zipped[i];
+  }
 }
 
 template <class T>
@@ -56,6 +78,16 @@ struct PackKernel {
   SG_DETAIL_KERNEL static void copy(const Matrix<T>& from, T* to, Index stride) {
     using V = Vec<T, Lanes>;
     const Index whole = from.col_stride == 1 ? from.cols / Lanes * Lanes : 0;
+    if (whole == 2 * Lanes && whole == from.cols) {  // a whole panel, on most processors
+      for (Index row = 0; row < from.rows; ++row) {
+        V values[2];
+        read(values[0], from.data + row * from.row_stride);
+        read(values[1], from.data + row * from.row_stride + Lanes);
+        write(to + row * stride, values[0]);
+        write(to + row * stride + Lanes, values[1]);
+      }
+      return;
+    }
     for (Index row = 0; row < from.rows; ++row, to += stride) {
       const T* source = from.data + row * from.row_stride;
       for (Index col = 0; col < whole; col += Lanes) {
@@ -69,27 +101,20 @@ struct PackKernel {
     }
   }
 
-  // Zipping the first half of the vectors with the second, log2(Lanes) times, transposes them.
+  // Shuffles within 128 bits are the cheapest, so those squares are transposed first and then moved whole.
   template <int Lanes>
   SG_DETAIL_KERNEL static void transpose(const T* from, Index from_stride, Index valid, T* to, Index to_stride) {
     using V = Vec<T, Lanes>;
-    constexpr int rounds = __builtin_ctz(Lanes);
-    V square[rounds + 1][Lanes];
+    V square[Lanes];
 #pragma GCC unroll 16
     for (int i = 0; i < Lanes; ++i) {
-      square[0][i] = V{};
-      if (i < valid) read(square[0][i], from + i * from_stride);
+      square[i] = V{};
+      if (i < valid) read(square[i], from + i * from_stride);
     }
-#pragma GCC unroll 4
-    for (int round = 0; round < rounds; ++round) {
-#pragma GCC unroll 8
-      for (int i = 0; i < Lanes / 2; ++i) {
-        zip(square[round + 1][2 * i], square[round + 1][2 * i + 1], square[round][i], square[round][i + Lanes / 2],
-            std::make_integer_sequence<int, Lanes>{});
-      }
-    }
+    transpose_units<1, lanes_in<T, 16>>(square);
+    transpose_units<lanes_in<T, 16>, Lanes>(square);
 #pragma GCC unroll 16
-    for (int i = 0; i < Lanes; ++i) write(to + i * to_stride, square[rounds][i]);
+    for (int i = 0; i < Lanes; ++i) write(to + i * to_stride, square[i]);
   }
 };
 

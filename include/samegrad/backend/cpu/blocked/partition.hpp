@@ -39,15 +39,14 @@ struct Products {
   Index rows;
   Index cols;
   Index depth;
-  Index lanes;
 };
 
 /// Covers the results with rectangles, in parallel, calling `body(which result, rows, cols)` on each.
 SG_DETAIL_OUTLINE inline void for_each_block(const Products& work, FunctionRef<void(Index, Range, Range)> body) {
   constexpr Index edge_cost = 8;  // fetching a row of A or a column of B costs about as much as 8 uses of it
   const Index row_units = ceil_div(work.rows, tile_rows);
-  const Index col_units = ceil_div(work.cols, work.lanes);
-  const double multiplies = static_cast<double>(work.count * (work.rows + edge_cost) * col_units * work.lanes) *
+  const Index col_units = ceil_div(work.cols, max_lanes);  // so that threads share no cache line of a result
+  const double multiplies = static_cast<double>(work.count * (work.rows + edge_cost) * col_units * max_lanes) *
                             static_cast<double>(work.depth + edge_cost);
   if (multiplies < 2 * multiplies_worth_a_thread) {
     for (Index i = 0; i < work.count; ++i) body(i, {0, work.rows}, {0, work.cols});
@@ -63,7 +62,7 @@ SG_DETAIL_OUTLINE inline void for_each_block(const Products& work, FunctionRef<v
     for (Index down = 1; down <= std::min(threads / across, row_units); ++down) {
       const Index cost = ceil_div(work.count * down * across, threads) *
                          (ceil_div(row_units, down) * tile_rows + edge_cost) *
-                         (ceil_div(col_units, across) * work.lanes + edge_cost);
+                         (ceil_div(col_units, across) * max_lanes + edge_cost);
       if (cost >= least) continue;
       least = cost;
       row_cuts = down;
@@ -74,7 +73,7 @@ SG_DETAIL_OUTLINE inline void for_each_block(const Products& work, FunctionRef<v
   parallel_for(tasks, std::max<Index>(tasks / threads, 1), [&](Index begin, Index end) {
     for (Index task = begin; task < end; ++task) {
       body(task / col_cuts / row_cuts, Range{0, work.rows}.piece(task / col_cuts % row_cuts, row_cuts, tile_rows),
-           Range{0, work.cols}.piece(task % col_cuts, col_cuts, work.lanes));
+           Range{0, work.cols}.piece(task % col_cuts, col_cuts, max_lanes));
     }
   });
 }

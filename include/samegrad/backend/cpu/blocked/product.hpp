@@ -2,8 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
-#include <optional>
 
 #include "samegrad/backend/cpu/allocator.hpp"
 #include "samegrad/backend/cpu/blocked/dot.hpp"
@@ -18,23 +16,6 @@ namespace samegrad::detail::cpu::blocked {
 inline constexpr Index block_depth = 256;
 inline constexpr Index block_rows = 384;
 
-/// Uninitialised workspace that lies on the stack if it is small.
-template <class T>
-class Workspace {
- public:
-  explicit Workspace(Index count) {
-    if (count > local_count) pooled_.emplace(count);
-  }
-
-  T* data() { return pooled_ ? pooled_->data() : local_.data(); }
-
- private:
-  static constexpr Index local_count = 4096;
-
-  alignas(alignment) std::array<T, local_count> local_;
-  std::optional<Scratch<T>> pooled_;
-};
-
 /// One thread's rectangle of one product, summed over `terms`.
 template <class T>
 void multiply_block(const Multiplier<T>& multiplier, const GemmArgs<T>& args, Range rows, Range cols, Range terms) {
@@ -43,12 +24,13 @@ void multiply_block(const Multiplier<T>& multiplier, const GemmArgs<T>& args, Ra
   const GemmOperand<T>& b = args.b;
   const Index depth_step = even_step(terms.size(), block_depth, max_lanes);
   const Index row_step = even_step(rows.size(), block_rows, tile_rows);
-  // Copying pays where the source would crowd a few cache sets and is read often enough.
-  const bool pack_a = a.row_stride == 1 && a.col_stride > 2 * max_panel_width && cols.size() > multiplier.panel_width;
+  // A transposed A would take a cache line for each term of a tile. Copying pays if it is read often enough.
+  const bool pack_a = a.row_stride == 1 && a.col_stride > 2 * max_lanes && cols.size() > 2 * max_panel_width &&
+                      rows.size() >= max_lanes;
   const bool b_in_place = b.col_stride == 1 && (rows.size() <= 3 * tile_rows || b.row_stride <= max_panel_width);
-  const Index a_stride = spread_stride<T>(row_step);
+  const Index a_stride = spread_stride<T>(depth_step);
   const Index panel_size = depth_step * std::min(multiplier.panel_width, round_up(cols.size(), max_lanes));
-  Workspace<T> workspace(panel_size + (pack_a ? depth_step * a_stride : 0));
+  const Scratch<T> workspace(panel_size + (pack_a ? row_step * a_stride : 0));
   T* const packed_b = workspace.data();
   T* const packed_a = packed_b + panel_size;
 
@@ -57,11 +39,11 @@ void multiply_block(const Multiplier<T>& multiplier, const GemmArgs<T>& args, Ra
     for (Index term = terms.begin; term < terms.end; term += depth_step) {
       const Run run{0, 0, terms.from(term, depth_step).size()};
       const T* a_block = a.data + row * a.row_stride + term * a.col_stride;
-      if (pack_a) pack(multiplier, {a_block, run.length, height, a.col_stride}, packed_a, a_stride);
+      if (pack_a) pack(multiplier, {a_block, height, run.length, a.row_stride, a.col_stride}, packed_a, a_stride);
       for (Index col = cols.begin; col < cols.end; col += multiplier.panel_width) {
         Panel<T> panel{.b = b.data + term * b.row_stride + col * b.col_stride,
                        .b_step = b.row_stride,
-                       .a_step = pack_a ? a_stride : a.col_stride,
+                       .a_step = pack_a ? 1 : a.col_stride,
                        .cols = cols.from(col, multiplier.panel_width).size(),
                        .runs = &run,
                        .accumulate = term != terms.begin,
@@ -73,7 +55,7 @@ void multiply_block(const Multiplier<T>& multiplier, const GemmArgs<T>& args, Ra
           panel.b_step = padded;
         }
         multiplier.multiply(panel, height, {pack_a ? packed_a : a_block, args.c + row * args.c_row_stride + col},
-                            a.row_stride, args.c_row_stride);
+                            pack_a ? a_stride : a.row_stride, args.c_row_stride);
       }
     }
   }
@@ -83,7 +65,7 @@ void multiply_block(const Multiplier<T>& multiplier, const GemmArgs<T>& args, Ra
 template <class T>
 void multiply_whole(const GemmArgs<T>& args) {
   const Multiplier<T>& multiplier = Multiplier<T>::current();
-  for_each_block({args.batch, args.m, args.n, args.k, multiplier.lanes}, [&](Index i, Range rows, Range cols) {
+  for_each_block({args.batch, args.m, args.n, args.k}, [&](Index i, Range rows, Range cols) {
     GemmArgs<T> one = args;
     one.a.data += i * args.a.batch_stride;
     one.b.data += i * args.b.batch_stride;
@@ -139,7 +121,7 @@ SG_DETAIL_OUTLINE void multiply_matrices(const GemmArgs<T>& args) {
   const Multiplier<T>& multiplier = Multiplier<T>::current();
   for (Index i = 0; i < args.batch; ++i) {
     const PartialSums<T> sums(args.k, args.m * args.n, args.c + i * args.c_batch_stride);
-    const Products work{sums.count(), args.m, args.n, args.k / sums.count(), multiplier.lanes};
+    const Products work{sums.count(), args.m, args.n, args.k / sums.count()};
     for_each_block(work, [&](Index part, Range rows, Range cols) {
       GemmArgs<T> one = args;
       one.a.data += i * args.a.batch_stride;

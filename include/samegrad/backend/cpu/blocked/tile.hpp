@@ -70,21 +70,41 @@ struct Row {
   T* c;
 };
 
+/// A tile's rows, and how often the tile repeats further down, where rows are evenly spaced.
+template <class T>
+struct Tiles {
+  Row<T> rows[tile_rows];
+  Index count = 1;
+  Index a_jump = 0;
+  Index c_jump = 0;
+};
+
 /// Stores the columns past the last whole vector.
 template <class T>
-SG_DETAIL_OUTLINE void finish_ragged(const Panel<T>& panel, const Row<T>* rows, int count, const T* sums, Index lanes) {
+SG_DETAIL_OUTLINE void finish_ragged(const Panel<T>& panel, const Row<T>* rows, int count, Index shift, const T* sums,
+                                     Index lanes) {
   const Index first = panel.cols / lanes * lanes;
   for (int i = 0; i < count; ++i, sums += lanes) {
-    T* c = rows[i].c;
+    T* c = rows[i].c + shift;
     const T* base = panel.accumulate ? c : panel.bias;
     for (Index j = first; j < panel.cols; ++j) c[j] = base != nullptr ? sums[j - first] + base[j] : sums[j - first];
   }
 }
 
+template <class T>
+inline constexpr T no_bias[max_panel_width] = {};
+
 template <class T, int Rows, int Vectors>
 struct TileKernel {
   template <int Bytes>
-  SG_DETAIL_KERNEL static void run(const Panel<T>* panel, const Row<T>* rows) {
+  SG_DETAIL_KERNEL static void run(const Panel<T>* panel, const Tiles<T>* tiles) {
+    for (Index i = 0; i < (Rows == tile_rows ? tiles->count : 1); ++i) {
+      one<Bytes>(panel, tiles->rows, i * tiles->a_jump, i * tiles->c_jump);
+    }
+  }
+
+  template <int Bytes>
+  SG_DETAIL_KERNEL static void one(const Panel<T>* panel, const Row<T>* rows, Index a_shift, Index c_shift) {
     constexpr Index lanes = lanes_in<T, Bytes>;
     using V = Vec<T, lanes>;
     V sums[Rows][Vectors];
@@ -95,14 +115,15 @@ struct TileKernel {
 #pragma GCC unroll 4
       for (int j = 0; j < Vectors; ++j) {
         sums[i][j] = V{};
-        if (j * Bytes % 64 == 0) __builtin_prefetch(rows[i].c + j * lanes, 1);  // arrives while the sums are made
+        if (j * Bytes % 64 == 0)
+          __builtin_prefetch(rows[i].c + c_shift + j * lanes, 1);  // arrives while the sums are made
       }
     }
 
     const Index a_step = panel->a_step;
     const Index b_step = panel->b_step;
     for (const Run* run = panel->runs; run != panel->runs + panel->run_count; ++run) {
-      Index at = run->a;
+      Index at = run->a + a_shift;
       const T* b = panel->b + run->b * b_step;
       for (Index left = run->length; left > 0; --left, at += a_step, b += b_step) {
         V row[Vectors];
@@ -116,29 +137,37 @@ struct TileKernel {
       }
     }
 
-    const bool ragged = panel->cols != Vectors * lanes;
     const bool accumulate = panel->accumulate;
     const T* bias = panel->bias;
+    const Index whole = panel->cols == Vectors * lanes ? Vectors : Vectors - 1;
     T last[Rows * lanes];
+    // The usual case comes first and has no branches: after a short sum, these stores are much of the work.
+    if (Rows == tile_rows && whole == Vectors && !accumulate && bias == nullptr) {
+#pragma GCC unroll 6
+      for (int i = 0; i < Rows; ++i) {
+        T* c = rows[i].c + c_shift;
+#pragma GCC unroll 4
+        for (int j = 0; j < Vectors; ++j) write(c + j * lanes, sums[i][j]);
+      }
+      return;
+    }
 #pragma GCC unroll 6
     for (int i = 0; i < Rows; ++i) {
-      T* c = rows[i].c;
-      const T* base = accumulate ? c : bias;
+      T* c = rows[i].c + c_shift;
+      const T* base = accumulate ? c : (bias != nullptr ? bias : no_bias<T>);
 #pragma GCC unroll 4
       for (int j = 0; j < Vectors; ++j) {
-        if (j == Vectors - 1 && ragged) {
+        if (j == Vectors - 1 && whole < Vectors) {
           write(last + i * lanes, sums[i][j]);
           continue;
         }
-        if (base != nullptr) {
-          V before;
-          read(before, base + j * lanes);
-          sums[i][j] += before;
-        }
+        V before;
+        read(before, base + j * lanes);
+        sums[i][j] += before;
         write(c + j * lanes, sums[i][j]);
       }
     }
-    if (ragged) finish_ragged(*panel, rows, Rows, last, lanes);
+    if (whole < Vectors) finish_ragged(*panel, rows, Rows, c_shift, last, lanes);
   }
 };
 
@@ -160,27 +189,32 @@ class Multiplier {
   /// Multiplies `count` rows by a panel. `row_at(i)` gives the `Row` numbered `i`.
   template <class RowAt>
   void multiply(const Panel<T>& panel, Index count, RowAt row_at) const {
-    const auto& tiles = tiles_[static_cast<std::size_t>(ceil_div(panel.cols, lanes) - 1)];
-    Row<T> rows[tile_rows];
+    const auto& kernels = kernels_for(panel);
+    Tiles<T> tile;
     Index first = 0;
     for (; first + tile_rows <= count; first += tile_rows) {
 #pragma GCC unroll 6
-      for (int i = 0; i < tile_rows; ++i) rows[i] = row_at(first + i);
-      tiles.back()(&panel, rows);
+      for (int i = 0; i < tile_rows; ++i) tile.rows[i] = row_at(first + i);
+      kernels.back()(&panel, &tile);
     }
-    const Index left = count - first;
-    if (left == 0) return;
-    // Tiles come in even heights, so an odd one computes a row twice and throws the copy away.
-    T spare[max_panel_width] = {};
-    for (Index i = 0; i < left; ++i) rows[i] = row_at(first + i);
-    rows[left] = {rows[0].a, spare};
-    tiles[static_cast<std::size_t>(left - 1) / 2](&panel, rows);
+    for (Index i = first; i < count; ++i) tile.rows[i - first] = row_at(i);
+    multiply_rest(panel, count - first, tile);
   }
 
   /// The same for evenly spaced rows.
   SG_DETAIL_OUTLINE void multiply(const Panel<T>& panel, Index count, Row<T> first, Index a_stride,
                                   Index c_stride) const {
-    multiply(panel, count, [=](Index i) { return Row<T>{first.a + i * a_stride, first.c + i * c_stride}; });
+    Tiles<T> tiles{{}, count / tile_rows, tile_rows * a_stride, tile_rows * c_stride};
+    const auto place = [&](Index begin, Index end) {
+      for (Index i = begin; i < end; ++i) tiles.rows[i - begin] = {first.a + i * a_stride, first.c + i * c_stride};
+    };
+    if (tiles.count > 0) {
+      place(0, tile_rows);
+      kernels_for(panel).back()(&panel, &tiles);
+    }
+    place(count - count % tile_rows, count);
+    tiles.count = 1;
+    multiply_rest(panel, count % tile_rows, tiles);
   }
 
   /// The same for any number of columns, where B and the result have room for whole vectors.
@@ -195,7 +229,22 @@ class Multiplier {
   }
 
  private:
-  using Tile = void (*)(const Panel<T>*, const Row<T>*);
+  using Tile = void (*)(const Panel<T>*, const Tiles<T>*);
+
+  const std::array<Tile, tile_rows / 2>& kernels_for(const Panel<T>& panel) const {
+    return tiles_[static_cast<std::size_t>(panel.cols - 1) >> __builtin_ctzll(static_cast<std::size_t>(lanes))];
+  }
+
+  // Tiles come in even heights, so an odd one computes a row twice and throws the copy away.
+  SG_DETAIL_OUTLINE void multiply_rest(const Panel<T>& panel, Index count, Tiles<T>& tile) const {
+    if (count == 0) return;
+    T spare[max_panel_width];
+    if (count % 2 != 0) {
+      std::fill_n(spare, max_panel_width, T{0});
+      tile.rows[count] = {tile.rows[0].a, spare};
+    }
+    kernels_for(panel)[static_cast<std::size_t>(count - 1) / 2](&panel, &tile);
+  }
 
   explicit Multiplier(InstructionSet instructions) : set(instructions) {
     visit_target(set, [this]<class Target>(Target) {
@@ -208,9 +257,9 @@ class Multiplier {
 
   template <class Target, int Vectors>
   void add_tiles() {
-    tiles_[Vectors - 1] = {&Target::template run<TileKernel<T, 2, Vectors>, const Panel<T>*, const Row<T>*>,
-                           &Target::template run<TileKernel<T, 4, Vectors>, const Panel<T>*, const Row<T>*>,
-                           &Target::template run<TileKernel<T, 6, Vectors>, const Panel<T>*, const Row<T>*>};
+    tiles_[Vectors - 1] = {&Target::template run<TileKernel<T, 2, Vectors>, const Panel<T>*, const Tiles<T>*>,
+                           &Target::template run<TileKernel<T, 4, Vectors>, const Panel<T>*, const Tiles<T>*>,
+                           &Target::template run<TileKernel<T, 6, Vectors>, const Panel<T>*, const Tiles<T>*>};
     if constexpr (Vectors > 1) add_tiles<Target, Vectors - 1>();
   }
 
