@@ -47,8 +47,14 @@ class Ref {
   Ref(Ref<U> other) noexcept : object_(other.object_) {  // NOLINT(google-explicit-constructor)
     other.object_ = nullptr;
   }
-  Ref& operator=(Ref other) noexcept {
-    std::swap(object_, other.object_);
+  // Not by value: in a template, clang 14 never destroys the parameter of `ref = {}`.
+  Ref& operator=(Ref&& other) noexcept {
+    Ref previous(std::move(other));
+    std::swap(object_, previous.object_);
+    return *this;
+  }
+  Ref& operator=(const Ref& other) noexcept {  // NOLINT(bugprone-unhandled-self-assignment): it copies first
+    *this = Ref(other);
     return *this;
   }
   ~Ref() {
