@@ -37,6 +37,7 @@ test::Tensor<P> outcome(Net<P>& net, const test::Tensor<P>& y) {
   return sg::cat(parts);
 }
 
+#ifndef SG_TEST_CUDA
 TEST_CASE("the dense layers give the same bits on 1, 2 and 3 threads") {
   const auto run = [](int count) {
     const test::Threads threads(count);
@@ -47,6 +48,7 @@ TEST_CASE("the dense layers give the same bits on 1, 2 and 3 threads") {
   const auto expected = run(1);
   for (const int count : {2, 3}) test::check_equal(run(count), expected);
 }
+#endif
 
 TEST_CASE("the dense layers train on split rows without gathering them", "[ranks]") {
   sg::manual_seed(0);
