@@ -49,7 +49,7 @@ void check_layer(const std::string& name, Layer layer, Call call, test::Toleranc
 
 const auto from_zeros = [](auto& layer, const auto& x) { return layer(x[0]); };
 const auto from_state = [](auto& layer, const auto& x) { return layer(x[0], x[1]); };
-const auto from_pair = [](auto& layer, const auto& x) { return layer(x[0], std::pair{x[1], x[2]}); };
+const auto from_pair = [](auto& layer, const auto& x) { return layer(x[0], {x[1], x[2]}); };
 
 TEST_CASE("Recurrent layers give PyTorch's outputs, states and gradients") {
   check_layer<double>("lstm", Lstm{3, 2, {.num_layers = 2, .bidirectional = true}}, from_pair);

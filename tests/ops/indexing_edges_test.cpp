@@ -158,6 +158,7 @@ TEST_CASE("Empty tensors give empty results and zero gradients") {
   check(pad(empty, {0, 0, 1, 0}), {1, 2});
   check(interpolate(empty.unsqueeze(1), {.size = 3, .mode = sg::InterpolateMode::linear}), {0, 1, 3});
   check_equal(scatter(x, 0, none.reshape({0, 2}), empty), x);
+  check_equal(index_put(x, x > 9, x[0][0]), x);
   check_equal(index_add(x, 0, none, empty), x);
   CHECK(nonzero(empty).shape() == sg::Shape{0, 2});
   CHECK(sg::one_hot(none, 3).shape() == sg::Shape{0, 3});
@@ -209,6 +210,7 @@ TEST_CASE("Shapes and options that do not fit are named") {
   CHECK_ERROR(index_select(x, 0, tall), "index_select", "[3, 1]");
   CHECK_ERROR(index_add(x, 0, list({0}), x), "index_add", "[1, 3]", "[2, 3]");
   CHECK_ERROR(index(x, tall > 0), "index", "[3, 1]", "[2, 3]");
+  CHECK_ERROR(index_put(x, list({0}), x), "index_put", "[2, 3]", "[1, 3]");
   CHECK_ERROR(embedding(tall, image), "embedding", "[1, 1, 2, 3]");
   CHECK_ERROR(embedding(tall, x, {.padding_idx = 2}), "padding_idx 2");
   CHECK_ERROR(sg::one_hot(tall, 0), "one_hot", "got 0");

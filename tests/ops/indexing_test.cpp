@@ -34,6 +34,8 @@ std::vector<Case<T>> cases() {
       {"index_add", "rwr", [](In x) { return index_add(x[0], -1, cast<I>(x[1]), x[2]); }},
       {"index_rows", "wr", [](In x) { return index(x[0], cast<I>(x[1])); }},
       {"index_mask", "rr", [](In x) { return index(x[0], x[1] != 0); }},
+      {"put_rows", "rww!", [](In x) { return index_put(x[0], cast<I>(x[1]), x[2]); }},
+      {"put_mask", "rrr!", [](In x) { return index_put(x[0], x[1] != 0, x[2]); }},
       {"embedding", "rw", [](In x) { return embedding(cast<I>(x[0]), x[1]); }},
       {"embedding_padded", "rw", [](In x) { return embedding(cast<I>(x[0]), x[1], {.padding_idx = -2}); }},
       {"one_hot", "r", [](In x) { return sg::one_hot<T>(cast<I>(x[0]), 4); }},

@@ -16,6 +16,8 @@ struct Upsample final {
   InterpolateOptions options;
   SG_MODULE(options)
 
+  explicit Upsample(const InterpolateOptions& chosen) : options(chosen) {}
+
   Activation<P, D> forward(const Activation<P, D>& x) const { return interpolate(x, options); }
 };
 

@@ -40,6 +40,8 @@ Tensor<bool, detail::DeviceOf<A>> isclose(const A& a, const B& b, CloseOptions o
         x == y || (isfinite(x - y) && abs(x - y) <= options.atol + options.rtol * abs(y));
     if (options.equal_nan) return close || (isnan(x) && isnan(y));
     return close;
+  } else {
+    return {};
   }
 }
 

@@ -84,16 +84,15 @@ SG_DETAIL_OUTLINE Array last_namers(const Along<D>& along) {
 }
 
 template <class T, class D>
-SG_DETAIL_OUTLINE Tensor<T, D> scatter_tensor(const Tensor<T, D>& x, Index dim, const Array& index,
+SG_DETAIL_OUTLINE Tensor<T, D> scatter_tensor(const char* op, const Tensor<T, D>& x, Index dim, const Array& index,
                                               const Tensor<T, D>& src) {
-  const Along<D> along("scatter", x.shape(), dim, index);
+  const Along<D> along(op, x.shape(), dim, index);
   const Array last = last_namers(along);
   Tensor<bool, D> named = wrap<std::int64_t, D>(last) >= 0;
   if (along.pick.shared) {
     named = named.reshape(with_extent(repeated(index.rank(), 1), along.pick.dim, named.numel())).expand(along.table);
   }
-  return where(grown("scatter", named, x.shape()),
-               grown("scatter", take(along.pick, along.source(src), last), x.shape()), x);
+  return where(grown(op, named, x.shape()), grown(op, take(along.pick, along.source(src), last), x.shape()), x);
 }
 
 inline Array as_list(const char* op, const Array& index) {
@@ -124,6 +123,8 @@ detail::TensorOf<X> index_add(const X& x, std::int64_t dim, const I& index, cons
     const Shape wanted = pick.picks_shape(x.shape(), list.shape);
     if (src.shape() != wanted) detail::fail(pick.op, "the source must have the shape ", wanted, ", got ", src.shape());
     return x + ix::sum_into(pick, detail::evaluated(src), ix::checked_index<D>(pick.op, list, x.size(dim)), x.shape());
+  } else {
+    return {};
   }
 }
 
@@ -154,8 +155,11 @@ detail::TensorOf<X> gather(const X& x, std::int64_t dim, const I& index) {
 template <TensorLike X, TensorLike I, TensorLike S>
 detail::TensorOf<X> scatter(const X& x, std::int64_t dim, const I& index, const S& src) {
   if constexpr (detail::require_same_type<X, S>()) {
-    return detail::indexing::scatter_tensor(
-        detail::evaluated(x), dim, detail::indexing::index_array<detail::DeviceOf<X>>(index), detail::evaluated(src));
+    return detail::indexing::scatter_tensor("scatter", detail::evaluated(x), dim,
+                                            detail::indexing::index_array<detail::DeviceOf<X>>(index),
+                                            detail::evaluated(src));
+  } else {
+    return {};
   }
 }
 
@@ -173,6 +177,8 @@ detail::TensorOf<X> scatter_add(const X& x, std::int64_t dim, const I& index, co
     const ix::Along<D> along("scatter_add", x.shape(), dim, ix::index_array<D>(index));
     const auto sums = ix::sum_into(along.pick, along.source(detail::evaluated(src)), along.index, along.table);
     return x + ix::grown("scatter_add", sums, x.shape());
+  } else {
+    return {};
   }
 }
 

@@ -11,3 +11,4 @@
 #include "samegrad/ops/rearrange.hpp"
 #include "samegrad/ops/sample.hpp"
 #include "samegrad/ops/sort.hpp"
+#include "samegrad/ops/subscript.hpp"

@@ -1,7 +1,6 @@
 // Fills or selects the elements that a mask marks, and keeps a triangle of a matrix.
 #pragma once
 
-#include <algorithm>
 #include <concepts>
 #include <cstdint>
 #include <vector>
@@ -136,6 +135,8 @@ detail::TensorOf<X> masked_fill(const X& x, const M& mask, S value) {
   if constexpr (detail::indexing::require_mask<X, M>()) {
     detail::check_broadcasts_to("masked_fill", mask.shape(), x.shape());
     return where(mask, value, x);
+  } else {
+    return {};
   }
 }
 
@@ -146,28 +147,8 @@ detail::TensorOf<X> masked_select(const X& x, const M& mask) {
   if constexpr (detail::indexing::require_mask<X, M>()) {
     const Shape shape = detail::broadcast_shapes("masked_select", x.shape(), mask.shape());
     return detail::indexing::marked_rows("masked_select", x.expand(shape).flatten(), mask.expand(shape).flatten());
-  }
-}
-
-/// PyTorch's `x[which]`, which is a copy. Integers [...] choose rows, and may count from the end. A mask has the shape
-/// of the first dimensions of `x`, which become one that lists what it marks; the host waits to learn its length.
-template <TensorLike X, TensorLike I>
-detail::TensorOf<X> index(const X& x, const I& which) {
-  namespace ix = detail::indexing;
-  using D = detail::DeviceOf<X>;
-  if constexpr (!std::same_as<detail::ElementOf<I>, bool>) {
-    const std::int64_t n = x.shape()[detail::wrap_dim("index", 0, x.shape())];
-    const auto rows = detail::wrap<std::int64_t, D>(
-        ix::checked<D>(ix::index_array<D>(which), {.op = "index", .noun = "index", .low = -n, .high = n}));
-    const Tensor<std::int64_t, D> from_start = where(rows < 0, rows + n, rows);
-    return ix::take({"index", 0, true}, detail::evaluated(x), dense(array_of(from_start)));
-  } else if constexpr (ix::require_mask<X, I>()) {
-    const Shape shape = x.shape();
-    const Shape first = which.shape();
-    if (first.empty() || first.size() > shape.size() || !std::equal(first.begin(), first.end(), shape.begin())) {
-      detail::fail("index", "the mask ", first, " must have the shape of the first dimensions of ", shape);
-    }
-    return ix::marked_rows("index", x.flatten(0, first.rank() - 1), which.flatten());
+  } else {
+    return {};
   }
 }
 
