@@ -82,8 +82,8 @@ struct GradientTasks {
   std::vector<TensorTask<1>> tasks;
 };
 
-SG_DETAIL_OUTLINE inline std::vector<GradientTasks> gradient_tasks(std::span<const NamedTensor> parameters,
-                                                                   bool to_write) {
+template <class = void>
+SG_DETAIL_OUTLINE std::vector<GradientTasks> gradient_tasks(std::span<const NamedTensor> parameters, bool to_write) {
   std::vector<GradientTasks> devices;
   for (const NamedTensor& parameter : parameters) {
     const Array* gradient = gradient_of(parameter.tensor);

@@ -107,6 +107,8 @@ class LbfgsState final : public OptimizerState {
   }
 
  private:
+  friend OptimizerState;
+
   /// A move of the parameters, and the change of the gradient over it.
   struct Pair {
     Flat step;
@@ -195,13 +197,13 @@ class LbfgsState final : public OptimizerState {
     }
   }
 
-  void save(StateDict& out) const override {
+  void save(StateDict& out) const {
     if (!last_) return;
     put_number(out, "history", static_cast<std::int64_t>(history_.size()));
     for_each_saved(*last_, history_, [&](const std::string& key, const Array& a) { adopt(out, key, snapshot(a)); });
   }
 
-  void load(SavedState& saved, const std::vector<Group>& /*loaded*/) override {
+  void load(SavedState& saved, const std::vector<Group>& /*loaded*/) {
     std::optional<Pair> last;
     std::vector<Pair> history;
     if (saved.contains("history")) {
@@ -257,6 +259,10 @@ class Lbfgs : public OptimizerBase {
   /// They may be changed between steps.
   Options& options() { return state().template options<Options>(0); }
   const Options& options() const { return state().template options<Options>(0); }
+
+  // As for `Optimizer`.
+  StateDict state_dict() const { return state().template state_dict<State>(); }
+  void load_state_dict(const StateDict& saved) { state().template load_state_dict<State>(saved); }
 };
 
 SG_DETAIL_OPTIMIZER_GUIDES(Lbfgs)

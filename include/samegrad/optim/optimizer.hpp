@@ -201,6 +201,11 @@ class Optimizer : public OptimizerBase {
     return options(group_count() - 1);
   }
 
+  /// A snapshot of every group's options, and of the state of each parameter that has been stepped.
+  StateDict state_dict() const { return state().template state_dict<detail::RuleState>(); }
+  /// Matches parameters by name. Throws on any difference, and then changes nothing.
+  void load_state_dict(const StateDict& saved) { state().template load_state_dict<detail::RuleState>(saved); }
+
  private:
   detail::RuleState& rule_state() const { return static_cast<detail::RuleState&>(state()); }
 };

@@ -1,4 +1,4 @@
-// What every optimizer has, whatever its rule, dtype and device: named parameters in groups, and saved state.
+// What every optimizer has, whatever its rule, dtype and device: named parameters in groups, and their options.
 #pragma once
 
 #include <algorithm>
@@ -92,7 +92,7 @@ class OptimizerState {
   }
 
   /// Adds parameters to group 0 if they are the first, and otherwise to a new group.
-  SG_DETAIL_OUTLINE void add(const std::vector<NamedTensor>& added) {
+  SG_DETAIL_COLD void add(const std::vector<NamedTensor>& added) {
     if (added.empty()) fail(name, "there are no parameters in the list");
     std::vector<NamedTensor> all = parameters;
     all.insert(all.end(), added.begin(), added.end());
@@ -110,7 +110,8 @@ class OptimizerState {
   }
 
   /// Moves the chosen parameters from group 0 to a new group.
-  SG_DETAIL_OUTLINE void regroup(FunctionRef<bool(const NamedTensor&)> choose) {
+  template <class = void>
+  SG_DETAIL_COLD void regroup(FunctionRef<bool(const NamedTensor&)> choose) {
     std::vector<std::size_t> next = group_of;
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       if (!choose(parameters[i])) continue;
@@ -122,7 +123,8 @@ class OptimizerState {
     group_of = std::move(next);
   }
 
-  SG_DETAIL_OUTLINE void regroup(const std::vector<std::string>& paths) {
+  template <class = void>
+  SG_DETAIL_COLD void regroup(const std::vector<std::string>& paths) {
     const auto under = [](const NamedTensor& parameter, const std::string& path) {
       return parameter.name == path || parameter.name.starts_with(path + ".");
     };
@@ -171,7 +173,8 @@ class OptimizerState {
   }
 
   /// Each group that has parameters, and the prefix of its keys. That holds its least name, so order does not matter.
-  SG_DETAIL_OUTLINE std::vector<std::pair<std::size_t, std::string>> group_keys() const {
+  template <class = void>
+  SG_DETAIL_COLD std::vector<std::pair<std::size_t, std::string>> group_keys() const {
     std::vector<const std::string*> least(groups.size());
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       const std::string*& own = least[group_of[i]];
@@ -202,24 +205,29 @@ class OptimizerState {
     return {attempts_ - *known_skips_, *known_skips_};
   }
 
-  SG_DETAIL_OUTLINE StateDict state_dict() const {
+  // `Derived` has `save(StateDict&)`, and `load(SavedState&, groups)`, which takes the rest of the state, finishes it,
+  // and only then changes anything. They are not virtual, so that a program which never saves does not compile them.
+
+  template <class Derived>
+  SG_DETAIL_COLD StateDict state_dict() const {
     StateDict out;
     for (const auto& group : group_keys()) {
       OptionBytes copy = groups[group.first].options;
       describe(copy, [&](const char* option, double& value) { put_number(out, group.second + option, value); });
     }
-    save(out);
+    static_cast<const Derived&>(*this).save(out);
     return out;
   }
 
-  SG_DETAIL_OUTLINE void load_state_dict(const StateDict& state) {
+  template <class Derived>
+  SG_DETAIL_COLD void load_state_dict(const StateDict& state) {
     SavedState saved(name, state);
     std::vector<Group> loaded = groups;
     for (const auto& group : group_keys()) {
       describe(loaded[group.first].options,
                [&](const char* option, double& value) { value = saved.any_number(group.second + option); });
     }
-    load(saved, loaded);
+    static_cast<Derived&>(*this).load(saved, loaded);
     for (std::size_t g = 0; g < groups.size(); ++g) {
       std::copy(loaded[g].options.begin(), loaded[g].options.end(), groups[g].options.begin());
     }
@@ -227,9 +235,6 @@ class OptimizerState {
 
  private:
   virtual void check_parameters(std::span<const NamedTensor> all) const = 0;
-  virtual void save(StateDict& out) const = 0;
-  /// Takes the rest of `saved`, finishes it, and only then changes anything.
-  virtual void load(SavedState& saved, const std::vector<Group>& loaded) = 0;
 
   void describe(OptionBytes& bytes, optim::OptionList::Visit visit) const {
     type_.describe(bytes.data(), {name, visit});
@@ -277,11 +282,6 @@ class OptimizerBase {
     }
     return out;
   }
-
-  /// A snapshot of every group's options, and of the state of each parameter that has been stepped.
-  StateDict state_dict() const { return state().state_dict(); }
-  /// Matches parameters by name. Throws on any difference, and then changes nothing.
-  void load_state_dict(const StateDict& saved) { state().load_state_dict(saved); }
 
  protected:
   OptimizerBase(detail::OptimizerState* state, const std::vector<detail::NamedTensor>& parameters) : state_(state) {

@@ -112,6 +112,8 @@ class RuleState : public OptimizerState {
   }
 
  private:
+  friend OptimizerState;
+
   /// A group's options as they were last checked, and their copies on the devices, where kernels read them.
   struct Upload {
     OptionBytes options;
@@ -188,7 +190,8 @@ class RuleState : public OptimizerState {
     }
   }
 
-  void save(StateDict& out) const override {
+  template <class = void>
+  void save(StateDict& out) const {
     for (std::size_t i = 0; i < entries_.size(); ++i) {
       const Counters counters = entries_[i].slot ? entries_[i].slot.read() : Counters{};
       if (counters.step == 0) continue;
@@ -204,7 +207,8 @@ class RuleState : public OptimizerState {
     }
   }
 
-  void load(SavedState& saved, const std::vector<Group>& loaded) override {
+  template <class = void>
+  void load(SavedState& saved, const std::vector<Group>& loaded) {
     std::vector<Entry> entries(parameters.size());
     for (std::size_t i = 0; i < entries.size(); ++i) {
       const std::string key = state_key(i);
