@@ -63,7 +63,7 @@ struct UpdateScale {
 /// `a` times the scale.
 template <class T, class D>
 Array times_scale(const Array& a, const DeviceValue<ScaleState>& state) {
-  const Array scale{{kind_of<double, D>, a.device, unsplit, {}, {}, {}}, state.on(a.device).storage(), 0, {}};
+  const Array scale(Form{kind_of<double, D>, a.device, unsplit, {}, {}, {}}, state.on(a.device).storage());
   return map_arrays<D>("scale", ScaleFunctor<T>{}, a, scale);
 }
 

@@ -13,7 +13,8 @@ class Backward;
 
 class Node : public Counted {
  public:
-  Node(const char* op, Form output) : name(op), form(std::move(output)) {}
+  SG_DETAIL_OUTLINE Node(const char* op, const Form& output) : name(op), form(output) {}
+  SG_DETAIL_OUTLINE ~Node() override = default;
 
   const char* const name;
   Form form;                     // of the output, and so of the gradient that `backward` is given
@@ -26,11 +27,11 @@ class Node : public Counted {
   virtual void backward(Backward& pass) = 0;
 
   /// Keeps a value for `backward`. An undefined array holds a place.
-  void save(Array value) {
+  SG_DETAIL_OUTLINE void save(Array value) {
     const std::uint64_t version = value.version();
     saved_.push_back({std::move(value), version});
   }
-  void reserve_saved(std::size_t count) { saved_.reserve(count); }
+  SG_DETAIL_OUTLINE void reserve_saved(std::size_t count) { saved_.reserve(count); }
   const Array& saved(std::size_t i) const { return saved_[i].value; }
 
   /// Throws unless `backward` would give the right answer.

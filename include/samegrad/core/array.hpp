@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "samegrad/core/backend.hpp"
@@ -69,6 +70,15 @@ struct Form {
 struct Pieces;
 
 struct Array : Form {
+  Array() = default;
+  explicit Array(Form form, Ref<Storage> memory = {}) : Form(std::move(form)), storage(std::move(memory)) {}
+  // Inlined, these would be much of all the code that a program compiles.
+  SG_DETAIL_OUTLINE Array(const Array&) = default;
+  SG_DETAIL_OUTLINE Array(Array&&) noexcept = default;
+  SG_DETAIL_OUTLINE Array& operator=(const Array&) = default;
+  SG_DETAIL_OUTLINE Array& operator=(Array&&) noexcept = default;
+  SG_DETAIL_OUTLINE ~Array() = default;
+
   Ref<Storage> storage;  // if whole
   Index offset = 0;      // in elements
   Ref<Pieces> pieces;    // otherwise

@@ -18,6 +18,8 @@
 
 // Keeps shared machinery out of its many callers, which is most of what makes the library quick to compile.
 #define SG_DETAIL_OUTLINE __attribute__((noinline))
+// The same for code that runs once in a while, which is then compiled for size, and sooner.
+#define SG_DETAIL_COLD __attribute__((noinline, cold))
 
 // Before a loop whose loads a GPU thread should have in flight together.
 #ifdef __CUDA_ARCH__
@@ -25,8 +27,6 @@
 #else
 #define SG_DETAIL_GPU_UNROLL
 #endif
-// The same for code that runs once in a while, which is then compiled for size, and sooner.
-#define SG_DETAIL_COLD __attribute__((noinline, cold))
 
 #ifdef __CUDACC__
 // Round code that calls a user's functions. If they lack `SG_HOST_DEVICE`, nvcc would only warn, and drop the kernel.

@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <concepts>
+#include <initializer_list>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -28,7 +29,8 @@ class OutOfMemory : public Error {
 namespace detail {
 
 template <class T>
-SG_DETAIL_OUTLINE void append_text(std::string& out, const T& part) {
+SG_DETAIL_COLD void append_text(std::string& out, const void* erased) {
+  const T& part = *static_cast<const T*>(erased);
   if constexpr (std::is_convertible_v<const T&, std::string_view>) {
     out += std::string_view(part);
   } else if constexpr (std::same_as<T, bool>) {
@@ -41,18 +43,32 @@ SG_DETAIL_OUTLINE void append_text(std::string& out, const T& part) {
   }
 }
 
+/// A piece of a message, with its type erased, so that the many messages share their code.
+struct TextPart {
+  const void* value;
+  void (*append)(std::string&, const void*);
+};
+
+SG_DETAIL_COLD inline std::string join_text(std::initializer_list<TextPart> parts) {
+  std::string out;
+  for (const TextPart& part : parts) part.append(out, part.value);
+  return out;
+}
+
+[[noreturn]] SG_DETAIL_COLD inline void throw_error(std::string_view op, std::initializer_list<TextPart> parts) {
+  throw Error(std::string(op).append(": ").append(join_text(parts)));
+}
+
 /// Joins strings, numbers and anything that has a `to_string`.
 template <class... Parts>
 SG_DETAIL_OUTLINE std::string text(Parts... parts) {
-  std::string out;
-  (append_text(out, parts), ...);
-  return out;
+  return join_text({TextPart{&parts, append_text<Parts>}...});
 }
 
 /// Throws `Error` with the message "op: parts...".
 template <class... Parts>
-[[noreturn]] __attribute__((cold, noinline)) void fail(std::string_view op, Parts... parts) {
-  throw Error(text(op, ": ", parts...));
+[[noreturn]] SG_DETAIL_COLD void fail(std::string_view op, Parts... parts) {
+  throw_error(op, {TextPart{&parts, append_text<Parts>}...});
 }
 
 /// False, but only once instantiated: for a `static_assert` in a branch that must not be taken.

@@ -26,6 +26,8 @@ namespace detail {
 /// What a transfer is counted as.
 using Purpose = std::int64_t Traffic::*;
 
+struct SplitEngine;
+
 /// The shards that one `DataParallel` cuts a batch into, and who computes each.
 class Group : public Counted {
  public:
@@ -38,6 +40,7 @@ class Group : public Counted {
 
   std::vector<Slot> slots;         // in order of rank
   Ref<Communicator> communicator;  // null within one process
+  const SplitEngine* engine = nullptr;
   int rank = 0;
   int ranks = 1;
   bool fixed_order = false;       // sums must not depend on how the slots are shared out

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "samegrad/core/device.hpp"
-#include "samegrad/core/partition.hpp"
+#include "samegrad/tensor/split/shard_engine.hpp"
 
 namespace samegrad {
 namespace detail {
@@ -98,6 +98,7 @@ concept ParallelPolicy = requires(ParallelSettings& settings, const P& policy) {
 /// Deals the shards out to the processes or the devices, in order.
 inline Ref<Group> make_group(const Placement& placement, const ParallelSettings& settings) {
   Ref<Group> group = make_ref<Group>();
+  group->engine = &shard_engine();
   if (placement.communicator && placement.communicator->size() > 1) {
     group->communicator = placement.communicator;
     group->rank = placement.communicator->rank();

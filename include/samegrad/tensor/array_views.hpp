@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "samegrad/tensor/split/move_rows.hpp"
+#include "samegrad/tensor/split/engine.hpp"
 
 namespace samegrad::detail {
 

@@ -12,7 +12,7 @@ namespace samegrad::detail {
 /// An uninitialised whole array, dense in `order`.
 SG_DETAIL_OUTLINE inline Array new_array(const Kind* kind, int device, const Shape& shape, const Shape& order) {
   check_shape("tensor", shape);
-  Array out{{kind, device, unsplit, shape, dense_strides(shape, order), {}}, {}, 0, {}};
+  Array out(Form{kind, device, unsplit, shape, dense_strides(shape, order), {}});
   out.storage = kind->on->allocate(device, out.bytes());
   out.storage->reordered = !std::is_sorted(order.begin(), order.end()) && !out.is_dense(row_major(shape.rank()));
   return out;
@@ -28,7 +28,8 @@ inline Shape piece_shape(const Form& form, int slot) {
 
 /// An array that is not whole, from the piece for each of this process's slots.
 SG_DETAIL_OUTLINE inline Array from_pieces(const Form& form, FunctionRef<Array(int slot)> make) {
-  Array out{form, {}, 0, make_ref<Pieces>()};
+  Array out(form);
+  out.pieces = make_ref<Pieces>();
   const int first = form.group().first_local();
   const int end = form.group().end_local();
   out.pieces->local.reserve(static_cast<std::size_t>(end - first));
@@ -84,10 +85,12 @@ inline Array copy_of(const Array& a, const Shape& order) {
   return out;
 }
 
-inline bool all_dense(const Array& a, const Shape& order) {
+SG_DETAIL_OUTLINE inline bool all_dense(const Array& a, const Shape& order) {
   if (!a.is_dense(order)) return false;
   if (a.is_whole()) return true;
-  return std::all_of(a.parts().begin(), a.parts().end(), [&](const Array& part) { return part.is_dense(order); });
+  bool dense = true;
+  for (const Array& part : a.pieces->local) dense = dense && part.is_dense(order);
+  return dense;
 }
 
 /// `a` itself if it is dense in `order` or undefined, and otherwise a copy that is.
@@ -99,10 +102,11 @@ inline Array dense(const Array& a) { return dense(a, row_major(a.rank())); }
 
 /// Whether nothing else can see the memory of `a`, so that it may be overwritten or kept.
 SG_DETAIL_OUTLINE inline bool is_exclusive(const Array& a) {
-  if (a.pieces && !a.pieces->has_one_owner()) return false;
-  return std::all_of(a.parts().begin(), a.parts().end(), [](const Array& part) {
-    return part.storage->has_one_owner() && !part.storage->exposed && !part.storage->read_only;
-  });
+  bool exclusive = !a.pieces || a.pieces->has_one_owner();
+  for (const Array& part : a.parts()) {
+    exclusive = exclusive && part.storage->has_one_owner() && !part.storage->exposed && !part.storage->read_only;
+  }
+  return exclusive;
 }
 
 /// to = a + b, for three arrays that lie alike. `to` may be `a` or `b`.

@@ -7,7 +7,7 @@
 
 #include "samegrad/autograd/schedule.hpp"
 #include "samegrad/tensor/broadcast.hpp"
-#include "samegrad/tensor/split/buckets.hpp"
+#include "samegrad/tensor/leaf.hpp"
 
 namespace samegrad {
 
@@ -30,7 +30,7 @@ class Backward {
     Backward pass(*node);
     pass.receive(0, std::move(seed));
     pass.schedule_.for_each([&](std::size_t number) { pass.visit(number, options); });
-    pass.buckets_.finish();
+    if (pass.buckets_) pass.engine_->finish_buckets(*pass.buckets_);
   }
 
   /// Set by the node that scales a loss, and passed on to the leaves.
@@ -113,14 +113,16 @@ class Backward {
       if (direct.defined()) differentiate(node, std::move(direct));
     }
     if (!options.retain_graph) node.release_saved();
-    buckets_.poll();
+    if (buckets_) engine_->poll_buckets(*buckets_);
   }
 
   void deliver(Leaf& leaf, Array&& direct, Array&& pending) {
     if (!leaf.active) return;
     leaf.note_scale(loss_scale);
     if (direct.defined()) leaf.add_gradient(std::move(direct));
-    if (pending.defined()) buckets_.add(leaf, std::move(pending));
+    if (!pending.defined()) return;
+    engine_ = pending.group().engine;
+    engine_->add_to_buckets(buckets_, leaf, std::move(pending));
   }
 
   void differentiate(Node& node, Array&& gradient) {
@@ -137,7 +139,8 @@ class Backward {
   std::vector<std::size_t> slot_of_;
   std::vector<Slot> slots_;
   std::vector<std::size_t> free_;
-  Buckets buckets_;
+  const SplitEngine* engine_ = nullptr;
+  Ref<Counted> buckets_;
   Node* node_ = nullptr;
   Array grad_;
 };

@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "samegrad/tensor/split/summation.hpp"
+#include "samegrad/tensor/split/engine.hpp"
 #include "samegrad/tensor/variable.hpp"
 
 namespace samegrad::detail {

@@ -1,8 +1,9 @@
 // Puts an operation on the tape.
 #pragma once
 
-#include <algorithm>
+#include <cstddef>
 #include <utility>
+#include <vector>
 
 #include "samegrad/tensor/backward.hpp"
 
@@ -31,12 +32,14 @@ class FunctionNode final : public Node {
 
 SG_DETAIL_OUTLINE inline AnyTensor record_node(const Array& result, List<Borrowed<AnyTensor>> inputs,
                                                List<Borrowed<Array>> saved, FunctionRef<Node*(const Form&)> make) {
-  if (std::none_of(inputs.begin(), inputs.end(), [](auto input) { return tracks(*input.pointer); })) {
-    return AnyTensor(result);
-  }
+  bool tracked = false;
+  for (const auto [input] : inputs) tracked = tracked || tracks(*input);
+  if (!tracked) return AnyTensor(result);
   Ref<Node> node = Ref<Node>::adopt(make(result));
-  node->edges.reserve(inputs.size());
-  for (const auto [input] : inputs) node->edges.push_back(tracks(*input) ? variable_of(*input).node : Ref<Node>{});
+  node->edges = std::vector<Ref<Node>>(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (tracks(*inputs[i].pointer)) node->edges[i] = variable_of(*inputs[i].pointer).node;
+  }
   node->reserve_saved(saved.size());
   for (const auto [array] : saved) node->save(*array);
   return AnyTensor(result, std::move(node));

@@ -23,7 +23,7 @@ SG_DETAIL_OUTLINE inline const Array& expose(const char* op, const AnyTensor& x,
 /// A tensor on memory that the caller keeps alive.
 template <class T, class D>
 Tensor<T, D> borrow(T* data, const Shape& shape, const Shape& strides, D device) {
-  Array a{{kind_of<T, D>, device.index(), unsplit, shape, strides, {}}, make_ref<Storage>(data), 0, {}};
+  Array a(Form{kind_of<T, D>, device.index(), unsplit, shape, strides, {}}, make_ref<Storage>(data));
   a.storage->exposed = true;
   return wrap<T, D>(std::move(a));
 }

@@ -24,7 +24,7 @@ class AnyTensor {
  public:
   AnyTensor() = default;
   explicit AnyTensor(Ref<Variable> variable) : variable_(std::move(variable)) {}
-  explicit AnyTensor(Array value, Ref<Node> node = {})
+  SG_DETAIL_OUTLINE explicit AnyTensor(Array value, Ref<Node> node = {})
       : variable_(make_ref<Variable>(std::move(value), std::move(node))) {}
 
   /// Null for an undefined tensor.
@@ -50,6 +50,8 @@ inline const Array& no_array() {
 inline const Array& array_or_none(const AnyTensor& x) { return handle_of(x) ? handle_of(x)->array : no_array(); }
 
 /// Whether an operation on `x` would now be recorded.
-inline bool tracks(const AnyTensor& x) { return handle_of(x) && handle_of(x)->requires_grad() && grad_mode(); }
+SG_DETAIL_OUTLINE inline bool tracks(const AnyTensor& x) {
+  return handle_of(x) && handle_of(x)->requires_grad() && grad_mode();
+}
 
 }  // namespace samegrad::detail

@@ -6,22 +6,13 @@
 #include <vector>
 
 #include "samegrad/tensor/leaf.hpp"
+#include "samegrad/tensor/split/summation.hpp"
 
 namespace samegrad::detail {
 
-/// pending += terms, both as addends. If they belong to different groups, returns the sum of what was pending.
-inline Array accumulate_addends(Array& pending, Array terms, const Shape& order) {
-  Array displaced;
-  if (pending.defined() && !pending.group().matches(terms.group())) {
-    displaced = sum_of_addends("backward", std::exchange(pending, {}));
-  }
-  accumulate(pending, std::move(terms), order);
-  return displaced;
-}
-
-class Buckets {
+class Buckets final : public Counted {
  public:
-  SG_DETAIL_OUTLINE void add(Leaf& leaf, Array terms) {
+  void add(Leaf& leaf, Array terms) {
     const Ref<Group> group = terms.partition->group;
     if (Array displaced = accumulate_addends(leaf.deferred, std::move(terms), leaf.order); displaced.defined()) {
       leaf.add_gradient(std::move(displaced));

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "samegrad/tensor/arrays.hpp"
+#include "samegrad/tensor/split/engine.hpp"
 #include "samegrad/tensor/split/replicate.hpp"
 
 namespace samegrad::detail {
@@ -80,9 +80,7 @@ class RowMover {
   std::vector<Message> receives_;
 };
 
-/// A whole array with the value of `a`, on every rank.
-SG_DETAIL_OUTLINE inline Array gathered(const char* op, const Array& a, Purpose purpose = &Traffic::gathered) {
-  if (!a.is_split()) return a;
+inline Array gather_rows(const char* op, const Array& a, Purpose purpose) {
   RowMover mover(op, a, a.axis, a.group(), purpose);
   Array out;
   for (int rank = 0; rank < a.group().ranks; ++rank) {
@@ -93,18 +91,7 @@ SG_DETAIL_OUTLINE inline Array gathered(const char* op, const Array& a, Purpose 
   return dense(out, a.order());
 }
 
-/// `a` as a whole array, for code that only some ranks may be running.
-inline Array readable(const char* op, const Array& a) {
-  if (a.is_split() && a.group().ranks > 1) {
-    fail(op, "this tensor of shape ", a.shape, " is split across processes; call gather on it, on every rank, first");
-  }
-  return gathered(op, a);
-}
-
-/// The value of `a`, split along `axis` by `target`. Rows that must move are always copied, even within a device, so
-/// that their layout does not depend on where the slots are.
-SG_DETAIL_OUTLINE inline Array distributed(const char* op, const Array& a, int axis, const Ref<Partition>& target,
-                                           Purpose purpose = nullptr) {
+inline Array distribute_rows(const char* op, const Array& a, int axis, const Ref<Partition>& target, Purpose purpose) {
   Group& group = *target->group;
   if (a.is_split()) {
     if (a.axis == axis && a.partition->matches(*target)) return a;
@@ -128,12 +115,6 @@ SG_DETAIL_OUTLINE inline Array distributed(const char* op, const Array& a, int a
   const Shape order = a.order();
   form.strides = dense_strides(a.shape, order);
   return from_pieces(form, [&](int s) { return dense(fetched[static_cast<std::size_t>(s)], order); });
-}
-
-/// The value of `a`, whole or split as `form` is.
-inline Array lying_as(const char* op, Array a, const Form& form) {
-  if (a.is_whole() && form.is_whole()) return a;
-  return form.is_whole() ? gathered(op, a) : distributed(op, a, form.axis, form.partition);
 }
 
 }  // namespace samegrad::detail

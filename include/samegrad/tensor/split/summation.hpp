@@ -169,8 +169,7 @@ class Summation {
   Ref<Request> request_;
 };
 
-/// The whole array that `terms` add up to, on every rank.
-SG_DETAIL_OUTLINE inline Array sum_of_addends(const char* op, Array terms) {
+inline Array add_up_shards(const char* op, Array terms) {
   if (!terms.group().communicator) return add_local(op, terms, 0, terms.group().size());
   std::vector<Array> one;
   one.push_back(std::move(terms));

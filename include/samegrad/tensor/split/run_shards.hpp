@@ -1,0 +1,102 @@
+// `over_rows` where some tensor is split.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "samegrad/tensor/over_rows.hpp"
+#include "samegrad/tensor/split/replicate.hpp"
+
+namespace samegrad::detail {
+
+SG_DETAIL_OUTLINE inline void run_gathered(const char* op, int device, List<RowInput> inputs, List<RowOutput> outputs,
+                                           std::span<Array> results, ShardKernel kernel) {
+  std::vector<Array> arrays(inputs.size());
+  std::vector<RowInput> wholes(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    arrays[i] = gathered(op, *inputs[i].array);
+    wholes[i] = whole(arrays[i]);
+  }
+  run_whole(device, wholes, outputs, results, kernel);
+}
+
+inline Array new_output(const char* op, const RowOutput& out, const Form& lead) {
+  if (out.kind == nullptr) return {};
+  if (out.existing != nullptr) return *out.existing;
+  Form form{out.kind, lead.device, out.axis, out.shape, {}, lead.partition};
+  if (out.rule == RowOutput::Rule::per_shard) {
+    std::vector<Index> bounds{0};
+    for (int s = 0; s < lead.group().size(); ++s) bounds.push_back(bounds.back() + (lead.partition->rows(s) > 0));
+    form.shape[out.axis] = bounds.back();
+    form.partition = make_ref<Partition>(lead.partition->group, std::move(bounds));
+  } else if (out.rule != RowOutput::Rule::by_rows) {
+    form.axis = addends;
+  } else if (out.axis < 0 || out.shape[out.axis] != lead.shape[lead.axis]) {
+    fail(op, "an output of shape ", out.shape, " cannot be split like an input of shape ", lead.shape);
+  }
+  return new_like(form, out.kind, out.order);
+}
+
+SG_DETAIL_OUTLINE inline void run_split(const char* op, const Form& lead, List<RowInput> inputs,
+                                        List<RowOutput> outputs, std::span<Array> results, ShardKernel kernel) {
+  const Partition& partition = *lead.partition;
+  Group& group = lead.group();
+  if (group.communicator) group.communicator->trace(Fingerprint().add(op).add(lead.shape).value());
+
+  Index elements = 0;
+  std::vector<Array> placed;
+  placed.reserve(inputs.size());
+  for (const auto& [array, axis] : inputs) {
+    if (!array->defined() || axis < 0) {
+      placed.push_back(gathered(op, *array));
+    } else if (array->shape[axis] == lead.shape[lead.axis]) {
+      placed.push_back(distributed(op, *array, axis, lead.partition));
+    } else {
+      fail(op, "an input of shape ", array->shape, " cannot be split like one of shape ", lead.shape);
+    }
+    elements += array->numel();
+  }
+  for (std::size_t j = 0; j < outputs.size(); ++j) {
+    results[j] = new_output(op, outputs[j], lead);
+    elements += results[j].numel();
+  }
+
+  {
+    // Reserved up front: the shards point into these.
+    const auto slots = static_cast<std::size_t>(group.end_local() - group.first_local());
+    std::vector<Array> pieces;
+    std::vector<RowInput> reads;
+    std::vector<Shard> shards;
+    pieces.reserve(slots * (inputs.size() + outputs.size()));
+    reads.reserve(slots * inputs.size());
+    int ordinal = 0;
+    for (int s = 0; s < group.first_local(); ++s) ordinal += partition.rows(s) == 0 ? 0 : 1;
+    for (int s = group.first_local(); s < group.end_local(); ++s) {
+      if (partition.rows(s) == 0) {
+        for (const Array& result : results) {
+          if (result.axis == addends) fill_zero(result.piece(s));
+        }
+        continue;
+      }
+      const int device = group.slot(s).device;
+      for (const Array& a : placed) {
+        pieces.push_back(!a.defined() ? a : a.is_split() ? a.piece(s) : replica(op, a, device, group));
+        reads.push_back(whole(pieces.back()));
+      }
+      for (const Array& result : results) pieces.push_back(result.defined() ? result.piece(s) : result);
+      shards.push_back({std::span(reads).last(inputs.size()), std::span(pieces).last(outputs.size()), device,
+                        partition.begin(s), ordinal++});
+    }
+    lead.kind->on->run_shards(static_cast<Index>(shards.size()), elements,
+                              [&](Index i) { kernel(shards[static_cast<std::size_t>(i)]); });
+  }
+
+  for (std::size_t j = 0; j < outputs.size(); ++j) {
+    if (outputs[j].rule == RowOutput::Rule::summed) results[j] = sum_of_addends(op, std::move(results[j]));
+    if (outputs[j].rule == RowOutput::Rule::per_shard) results[j] = gathered(op, results[j], &Traffic::reduced);
+  }
+}
+
+}  // namespace samegrad::detail
