@@ -120,7 +120,7 @@ class Stepper {
   /// A first state, split as the gates of one step are.
   State zeros(const X& gates) const {
     const X none = zeros_like(gates.detach().narrow(-1, 0, weight_hh_.size(1)));
-    return Recurrence::template from_parts<X>([&](int /*i*/) -> const X& { return none; });
+    return Recurrence::template from_parts<X>([&](int /*i*/) -> X { return none; });
   }
 
   State step(const X& gates, const State& state) const {

@@ -247,7 +247,7 @@ class TensorMembers : public Shorthands<Self> {
   }
   template <class Low, class High>
   Result clamp_(const Low& min, const High& max) const {
-    return copy_(clamp(self(), min, max));
+    return copy_(by_argument::call_clamp(self(), min, max));  // nvcc would find the member `clamp`
   }
 
   // Autograd.
