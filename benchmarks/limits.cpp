@@ -1,11 +1,14 @@
 // Prints what this machine can do with the given number of threads: floating-point operations a second on registers,
 // and bytes read and written a second on buffers that are too large for its caches.
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <cstdlib>
 #include <iostream>
 #include <string>
-#include <vector>
 
 namespace {
 
@@ -32,14 +35,14 @@ double least_seconds(Work work) {
 double flops(int threads) {
   constexpr int chains = 12;  // independent, so that none waits for its last result
   constexpr int steps = 4'000'000;
-  volatile float opaque = 0.5F;
+  static std::atomic<float> opaque = 0.5F;  // so that the compiler can neither foresee nor drop the sums
   const double seconds = least_seconds([&] {
 #pragma omp parallel num_threads(threads)
     {
-      const Vector half = Vector{} + opaque;
+      const Vector half = Vector{} + 0.5F;
       Vector sums[chains];
 #pragma GCC unroll 12
-      for (Vector& sum : sums) sum = half + opaque;
+      for (Vector& sum : sums) sum = half + opaque.load();
       for (int step = 0; step < steps; ++step) {
 #pragma GCC unroll 12
         for (Vector& sum : sums) sum = sum * half + half;
@@ -47,7 +50,7 @@ double flops(int threads) {
       Vector total{};
 #pragma GCC unroll 12
       for (const Vector& sum : sums) total += sum;
-      [[maybe_unused]] const volatile Vector kept = total;
+      for (int lane = 0; lane < lanes; ++lane) opaque = total[lane];
     }
   });
   return 2.0 * threads * lanes * chains * steps / seconds;
@@ -55,14 +58,21 @@ double flops(int threads) {
 
 // Every line that is read is also written, so none is fetched only to be overwritten.
 double bandwidth(int threads) {
-  constexpr std::size_t count = (std::size_t{1} << 27) / sizeof(Vector);
-  std::vector<Vector> a(count, Vector{} + 1.F);
-  std::vector<Vector> b(count, Vector{} + 2.F);
+  constexpr std::size_t bytes = std::size_t{1} << 28;
+  constexpr std::size_t streams = 4;
+  constexpr std::size_t length = bytes / sizeof(Vector) / streams - 40;  // apart in the cache's sets
+  auto* data = static_cast<Vector*>(std::aligned_alloc(std::size_t{1} << 21, bytes));
+  madvise(data, bytes, MADV_HUGEPAGE);
+  std::fill_n(data, streams * length, Vector{});
   const double seconds = least_seconds([&] {
 #pragma omp parallel for num_threads(threads)
-    for (std::size_t i = 0; i < count; ++i) std::swap(a[i], b[i]);
+    for (std::size_t i = 0; i < length; ++i) {
+#pragma GCC unroll 4
+      for (std::size_t stream = 0; stream < streams; ++stream) data[stream * length + i] += 1;
+    }
   });
-  return 4.0 * count * sizeof(Vector) / seconds;
+  std::free(data);
+  return 2.0 * streams * length * sizeof(Vector) / seconds;
 }
 
 }  // namespace

@@ -52,7 +52,7 @@ def linear(batch: int, inputs: int, outputs: int) -> Row:
 CNN = {"kind": "cnn", "shape": [128, 1, 28, 28]}
 MLP = {"kind": "mlp", "shape": [64, 784]}
 CHAIN = {"kind": "chain", "shape": [2**24]}
-BF16 = Side("native", {"bf16": True})
+BF16, F16 = Side("native", {"bf16": True}), Side("native", {"f16": True})
 RANKS = {"parallel": "ranks"}
 
 WORKLOADS = [
@@ -77,6 +77,7 @@ TIMED = {
     "mixed": [
         Row("cnn, bf16 against float", CNN, 1 / 1.3, BF16, NATIVE, losses_only=True),
         Row("resnet18, bf16 against float", resnet(128), 1 / 1.3, BF16, NATIVE, losses_only=True),
+        Row("cnn, f16 against float", CNN, 1 / 1.3, F16, NATIVE, losses_only=True),
         Row("resnet18, bf16 against autocast", resnet(128, bf16=True), 0.9, losses_only=True),
     ],
     "parallel": [

@@ -69,6 +69,7 @@ class Workloads {
     if (kind == "gpt") return gpt();
     if (kind == "cnn" && spec_.contains("parallel")) return parallel_cnn();
     if (kind != "cnn" && kind != "resnet18") throw sg::Error("there is no workload named " + kind);
+    if (spec_.value("f16", false)) return convnet<sg::Mixed<sg::f16>>();
     return spec_.value("bf16", false) ? convnet<sg::Mixed<sg::bf16>>() : convnet<float>();
   }
 

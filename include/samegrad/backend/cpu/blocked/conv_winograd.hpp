@@ -81,7 +81,7 @@ class Convolution {
   }
 
  private:
-  static constexpr Index patches_at_once = 4 * tile_rows;
+  static constexpr Index patches_at_once = 8 * tile_rows;
 
   bool run_block(Index group, Range cols, const Patches& patches, Range range) const {
     const Index matrices = transforms_.spectrum_size;
