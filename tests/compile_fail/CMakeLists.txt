@@ -2,7 +2,8 @@
 #
 #   #ifdef CASE_name  // error: some text
 #
-# is a test: with that macro the compiler must fail, briefly, and say that text. With no macro the file must compile.
+# is a test: with that macro the compiler must fail, and say that text. g++ may take 30 lines, unless the next line is
+# `// lines: N`. With no macro the file must compile.
 set(includes "$<TARGET_PROPERTY:samegrad,INTERFACE_INCLUDE_DIRECTORIES>")
 set(flags -std=c++20 "-I$<JOIN:${includes},$<SEMICOLON>-I>")
 

@@ -23,7 +23,8 @@ void mistakes(sg::Tensor<float> x, sg::Tensor<float> y, [[maybe_unused]] sg::Ten
 #ifdef CASE_assignment_of_a_number  // error: use x.fill_(value)
   x[0] = 1;
 #endif
-#ifdef CASE_assignment_to_a_gradient  // error: const
+#ifdef CASE_assignment_to_a_gradient  // error: const std::optional
+  // lines: 45, since the gradient is a plain std::optional, and g++ lists each of its assignment operators.
   x.grad() = y;
 #endif
 #ifdef CASE_max_along_a_dimension  // error: write amax(x, dim) to reduce

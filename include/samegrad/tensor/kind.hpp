@@ -16,7 +16,14 @@ inline constexpr DeviceKind device_kind{
     D::name,           Runtime<D>::is_host,    &Runtime<D>::allocate, &Runtime<D>::zero, &Runtime<D>::transfer,
     &Runtime<D>::copy, &Runtime<D>::run_shards};
 
+/// Without a back end, the assertion in `Runtime` should be the only error.
 template <class T, class D>
+constexpr Kind make_kind() {
+  return {};
+}
+
+template <class T, class D>
+requires std::same_as<decltype(Runtime<D>::is_host), const bool>
 constexpr Kind make_kind() {
   Kind kind{dtype_of<T>, sizeof(T), &device_kind<D>, nullptr, nullptr};
   if constexpr (Floating<T> || std::same_as<T, std::int64_t>) {

@@ -5,19 +5,19 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <memory>
 #include <ostream>
 #include <string>
 #include <vector>
 
-#include "samegrad/tensor/tensor.hpp"
+#include "samegrad/tensor/factories.hpp"
 
 namespace samegrad {
 namespace detail {
 
+template <class T>
 class TensorPrinter {
  public:
-  SG_DETAIL_OUTLINE static std::string print(const Variable& variable) {
+  SG_DETAIL_COLD static std::string print(const Variable& variable) {
     const Array& a = variable.array;
     std::string out = "tensor(" + TensorPrinter(readable("print", a)).body();
     if (a.numel() == 0 && a.rank() > 1) out += text(", shape=", a.shape);
@@ -33,10 +33,10 @@ class TensorPrinter {
   static constexpr std::size_t indent = 7;
   static constexpr std::size_t line_width = 80;
 
-  explicit TensorPrinter(const Array& a) : shape_(a.shape), dtype_(a.kind->dtype) {
+  explicit TensorPrinter(const Array& a) : shape_(a.shape) {
     if (a.numel() == 0) return;
     fetch(a, 0);
-    if (is_floating(dtype_)) format_floats();
+    if constexpr (Floating<T>) format_floats();
     for (const std::string& cell : cells_) width_ = std::max(width_, cell.size());
   }
 
@@ -52,17 +52,15 @@ class TensorPrinter {
       }
       return;
     }
-    visit_dtype(dtype_, [&]<class T>(std::type_identity<T>) {
-      const auto values = std::make_unique<T[]>(static_cast<std::size_t>(a.numel()));
-      download(values.get(), a);
-      for (const T value : std::span(values.get(), static_cast<std::size_t>(a.numel()))) {
-        if constexpr (Floating<T>) {
-          floats_.push_back(static_cast<double>(value));
-        } else {
-          cells_.push_back(text(value));
-        }
+    HostBuffer<T> values(static_cast<std::size_t>(a.numel()));
+    download(values.data(), a);
+    for (const T value : values) {
+      if constexpr (Floating<T>) {
+        floats_.push_back(static_cast<double>(value));
+      } else {
+        cells_.push_back(text(value));
       }
-    });
+    }
   }
 
   void format_floats() {
@@ -109,7 +107,6 @@ class TensorPrinter {
   }
 
   Shape shape_;
-  Dtype dtype_;
   std::vector<double> floats_;
   std::vector<std::string> cells_;
   std::size_t width_ = 0;
@@ -122,7 +119,7 @@ class TensorPrinter {
 template <TensorLike X>
 std::string to_string(const X& x) {
   const detail::Ref<detail::Variable>& variable = handle_of(detail::evaluated(x));
-  return variable ? detail::TensorPrinter::print(*variable) : "tensor(undefined)";
+  return variable ? detail::TensorPrinter<detail::ElementOf<X>>::print(*variable) : "tensor(undefined)";
 }
 
 template <TensorLike X>

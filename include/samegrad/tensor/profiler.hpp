@@ -3,10 +3,10 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <ctime>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -83,14 +83,18 @@ class [[nodiscard]] Profiler final : detail::Observer {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   struct Open {
     const detail::OpScope* scope;
     std::size_t event;
   };
 
-  double now() const { return std::chrono::duration<double>(Clock::now() - origin_).count(); }
+  // <chrono> would add a third of a second to the compiling of every program.
+  static std::int64_t nanoseconds() {
+    timespec time{};
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return std::int64_t{time.tv_sec} * 1'000'000'000 + time.tv_nsec;
+  }
+  double now() const { return static_cast<double>(nanoseconds() - origin_) / 1e9; }
 
   void entered(const detail::OpScope& scope) override {
     const bool backward = scope.backward || (!open_.empty() && events_[open_.back().event].backward);
@@ -117,7 +121,7 @@ class [[nodiscard]] Profiler final : detail::Observer {
 
   MemoryStats (*memory_stats_)(int device);
   int device_;
-  Clock::time_point origin_ = Clock::now();
+  std::int64_t origin_ = nanoseconds();
   std::vector<ProfileEvent> events_;
   std::vector<Open> open_;
 };

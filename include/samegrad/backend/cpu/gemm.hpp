@@ -18,9 +18,9 @@ class WidenedOperand {
  public:
   template <Half16 H>
   WidenedOperand(const GemmOperand<H>& from, Index batch, Index rows, Index cols)
-      : dims_{{{batch, from.batch_stride, &operand_.batch_stride},
-               {rows, from.row_stride, &operand_.row_stride},
-               {cols, from.col_stride, &operand_.col_stride}}},
+      : dims_{{{batch, from.batch_stride, &GemmOperand<float>::batch_stride},
+               {rows, from.row_stride, &GemmOperand<float>::row_stride},
+               {cols, from.col_stride, &GemmOperand<float>::col_stride}}},
         copy_(lay_out()) {
     operand_.data = copy_.data();
     const Dim inner = dims_[0];
@@ -52,7 +52,7 @@ class WidenedOperand {
   struct Dim {
     Index size;
     Index stride;
-    Index* copy_stride;
+    Index GemmOperand<float>::*copy_stride;
   };
 
   // Sorts the dimensions innermost first, sets the copy's strides, and returns its size.
@@ -65,13 +65,13 @@ class WidenedOperand {
     }
     Index size = 1;
     for (const Dim& dim : dims_) {
-      *dim.copy_stride = dim.size == 1 ? 0 : size;
+      operand_.*dim.copy_stride = dim.size == 1 ? 0 : size;
       size *= dim.size;
     }
     return size;
   }
 
-  GemmOperand<float> operand_{};
+  GemmOperand<float> operand_;
   std::array<Dim, 3> dims_;
   Scratch<float> copy_;
 };
