@@ -108,6 +108,8 @@ inline void feed_forward() {
   layers(nn::MaxPool1d<P, D>{2}, nn::MaxPool2d<P, D>{3, 2, 1}, nn::AvgPool1d<P, D>{2},
          nn::AvgPool2d<P, D>{2, {.stride = 1}}, nn::AdaptiveAvgPool1d<P, D>{1}, nn::AdaptiveAvgPool2d<P, D>{1},
          nn::AdaptiveMaxPool1d<P, D>{1}, nn::AdaptiveMaxPool2d<P, D>{1}, nn::Upsample<P, D>{{.scale_factor = 2}});
+  layers(nn::ZeroPad2d<P, D>{1}, nn::ReflectionPad2d<P, D>{1, 1, 0, 0}, nn::ReplicationPad2d<P, D>{1},
+         nn::PixelShuffle<P, D>{2});
   layers(nn::Dropout<P, D>{0.5}, nn::Dropout2d<P, D>{0.5}, nn::Identity<P, D>{}, nn::Flatten<P, D>{1, -1},
          nn::Unflatten<P, D>{1, {2, 2}}, nn::Softmax<P, D>{1}, nn::LogSoftmax<P, D>{1});
   layers(nn::ReLU<P, D>{}, nn::ReLU6<P, D>{}, nn::Sigmoid<P, D>{}, nn::LogSigmoid<P, D>{}, nn::Tanh<P, D>{},
@@ -124,6 +126,7 @@ inline void sequences(const Floats& x, const Mask& mask) {
   const auto [output, state] = lstm(x, lstm(x).second);
   const auto [hidden, memory] = cell(x, state);
   gives<Floats>(output, hidden, memory, gru(x, x).second, nn::GRUCell<P, D>{1, 1}(x, x));
+  gives<Floats>(nn::RNN<P, D>{1, 1}(x).first, nn::RNNCell<P, D>{1, 1}(x), lstm(x, {x, x}).first);
   gives<Floats>(cell.weight_ih, cell.weight_hh, cell.bias_ih, lstm.cell(0, 1).bias_hh);
 
   const nn::MultiheadAttention<P, D> attention{

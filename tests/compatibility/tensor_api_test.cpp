@@ -141,6 +141,7 @@ inline void indexing(const Floats& x, const Longs& i, const Mask& m) {
   gives<Floats>(masked_fill(x, m, 0), masked_select(x, m), tril(x, 0), triu(x, 0), sg::one_hot<float>(i, 2));
   gives<Floats>(flip(x, 0), roll(x, 1), roll(x, 1, 0), repeat(x, {2}), repeat_interleave(x, 2),
                 repeat_interleave(x, 2, 0));
+  gives<Floats>(index_put(x, i, x), index_put(x, m, x), diag(x), pixel_shuffle(x, 2), pixel_unshuffle(x, 2));
   const sg::ValuesAndIndices<float, sg::Cpu> best = topk(x, 1, 0, sg::TopkOptions{.largest = false});
   const auto [values, indices] = sort(x, 0, sg::SortOptions{.descending = true});
   gives<Floats>(best.values, values);

@@ -242,7 +242,7 @@ TEST_CASE("Shapes and options that do not fit are named") {
   CHECK_ERROR(interpolate(image, {.size = {2, 2, 2}}), "3 sizes");
   CHECK_ERROR(interpolate(image, {.size = 2, .mode = Mode::linear}), "1 spatial");
   CHECK_ERROR(interpolate(image, {.size = 2, .align_corners = true}), "align_corners");
-  CHECK_ERROR(interpolate(image, {.scale_factor = 0.25}), "dimension 2", "to 0");
+  CHECK_ERROR(interpolate(image, {.scale_factor = 0.4}), "dimension 2", "to 0");
   CHECK_ERROR(interpolate(tall.unsqueeze(0), {.size = 2, .mode = Mode::linear}), "int64");
 }
 

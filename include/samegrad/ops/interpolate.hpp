@@ -3,7 +3,6 @@
 
 #include <cmath>
 #include <cstdint>
-#include <vector>
 
 #include "samegrad/ops/take.hpp"
 
@@ -82,8 +81,7 @@ struct TapWeight {
   }
 };
 
-/// One `Taps` for each spatial dimension.
-SG_DETAIL_OUTLINE inline std::vector<Taps> plan_taps(const Shape& shape, const InterpolateOptions& options) {
+SG_DETAIL_OUTLINE inline void check_resize(const Shape& shape, const InterpolateOptions& options) {
   using Mode = InterpolateMode;
   constexpr const char* op = "interpolate";
   const int spatial = shape.rank() - 2;
@@ -98,21 +96,25 @@ SG_DETAIL_OUTLINE inline std::vector<Taps> plan_taps(const Shape& shape, const I
   if (sized == (options.scale_factor.count > 0)) fail(op, "give either size or scale_factor");
   const int given = sized ? options.size.rank() : options.scale_factor.count;
   if (given != 1 && given != spatial) fail(op, given, " sizes or factors do not fit the input ", shape);
+}
 
-  std::vector<Taps> plan;
-  for (int i = 0; i < spatial; ++i) {
-    const auto from = static_cast<double>(shape[i + 2]);
-    const double factor = options.scale_factor.values[i % given];
-    const double to = sized ? static_cast<double>(options.size[i % given]) : std::floor(from * factor);
-    if (!(from >= 1 && to >= 1 && to < 0x1p40)) fail(op, "cannot resize dimension ", i + 2, " of ", shape, " to ", to);
-    double step = sized ? from / to : 1 / factor;
-    if (options.align_corners) step = to > 1 ? (from - 1) / (to - 1) : 0;
-    // Whatever the factor, PyTorch's linear modes copy a dimension that keeps its size.
-    const bool copies = to == from && mode >= Mode::linear && mode != Mode::bicubic;
-    plan.push_back({copies ? Mode::nearest : mode, options.align_corners, shape[i + 2], static_cast<Index>(to),
-                    copies ? 1 : step});
+/// For options that have passed `check_resize`.
+SG_DETAIL_OUTLINE inline Taps taps_along(const Shape& shape, int dim, const InterpolateOptions& options) {
+  using Mode = InterpolateMode;
+  const bool sized = !options.size.empty();
+  const int i = (dim - 2) % (sized ? options.size.rank() : options.scale_factor.count);
+  const auto from = static_cast<double>(shape[dim]);
+  const double factor = options.scale_factor.values[i];
+  const double to = sized ? static_cast<double>(options.size[i]) : std::floor(from * factor);
+  if (!(from >= 1 && to >= 1 && to < 0x1p40))
+    fail("interpolate", "cannot resize dimension ", dim, " of ", shape, " to ", to);
+  // Whatever the factor, PyTorch's linear modes copy a dimension that keeps its size.
+  if (to == from && options.mode >= Mode::linear && options.mode != Mode::bicubic) {
+    return {Mode::nearest, false, shape[dim], shape[dim], 1};
   }
-  return plan;
+  double step = sized ? from / to : 1 / factor;
+  if (options.align_corners) step = to > 1 ? (from - 1) / (to - 1) : 0;
+  return {options.mode, options.align_corners, shape[dim], static_cast<Index>(to), step};
 }
 
 /// Resizes `dim` by a weighted sum of the taps or, if `backward`, takes a gradient the other way.
@@ -162,10 +164,10 @@ SG_DETAIL_OUTLINE Tensor<T, D> resized(const Tensor<T, D>& x, int dim, const Tap
 template <TensorLike X>
 detail::TensorOf<X> interpolate(const X& x, const InterpolateOptions& options) {
   using T = detail::ElementOf<X>;
-  const std::vector<detail::indexing::Taps> plan = detail::indexing::plan_taps(x.shape(), options);
+  detail::indexing::check_resize(x.shape(), options);
   auto out = cast<detail::Wide<T>>(x);
   for (int dim = x.shape().rank() - 1; dim >= 2; --dim) {
-    out = detail::indexing::resized(out, dim, plan[static_cast<std::size_t>(dim - 2)]);
+    out = detail::indexing::resized(out, dim, detail::indexing::taps_along(x.shape(), dim, options));
   }
   return cast<T>(out);
 }
