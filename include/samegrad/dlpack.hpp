@@ -88,7 +88,7 @@ inline Array import_dlpack(DLManagedTensor* managed, const Kind* kind) {
   if (shape.numel() > 0 && (first == nullptr || reinterpret_cast<std::uintptr_t>(first) % size_of(kind->dtype) != 0)) {
     fail(op, "the data is null, or not aligned to ", kind->item, " bytes");
   }
-  return {{kind, Cpu{}.index(), unsplit, shape, strides, {}}, make_ref<DlpackStorage>(first, managed), 0, {}};
+  return Array(Form{kind, Cpu{}.index(), unsplit, shape, strides, {}}, make_ref<DlpackStorage>(first, managed));
 }
 
 }  // namespace detail

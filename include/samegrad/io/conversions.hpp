@@ -23,10 +23,9 @@ SG_DETAIL_OUTLINE inline HostArray to_host(const char* op, const Array& array) {
 /// Shares the memory, on the current `Cpu` device. `kind` is that of the array's dtype.
 SG_DETAIL_OUTLINE inline Array to_array(const Kind* kind, const HostArray& host) {
   const Shape strides = dense_strides(host.shape, row_major(host.shape.rank()));
-  return {{kind, Cpu{}.index(), unsplit, host.shape, strides, {}},
-          host.storage,
-          (host.data - host.storage->data()) / host.item(),
-          {}};
+  Array out(Form{kind, Cpu{}.index(), unsplit, host.shape, strides, {}}, host.storage);
+  out.offset = (host.data - host.storage->data()) / host.item();
+  return out;
 }
 
 template <class T>
