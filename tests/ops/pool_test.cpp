@@ -1,6 +1,8 @@
 // Pooling.
 #include "samegrad/ops/pool.hpp"
 
+#include <array>
+
 #include "ops/noise.hpp"
 
 namespace pool_test {
@@ -57,20 +59,28 @@ TEST_CASE("pooling passes gradcheck") {
 }
 
 TEST_CASE("pooling a temporary relu gives what pooling a named one does") {
-  const Tensor x = noise({2, 3, 5, 5});
-  x.detach()[0][0].fill_(-1);
-  x.detach()[1][1][2][2].fill_(test::nan);
-  const Tensor named = relu(x);
-  const Tensor expected = max_pool2d(named, 3, 2, 1);
-  const Tensor direction = randn_like(expected);
-  expected.backward(direction);
-  const Tensor gradient = *x.grad();
-  x.zero_grad();
+  // Windows that overlap and that tile, and those whose taps just fit a byte and just do not.
+  for (const auto& [height, width, stride, padding] :
+       {std::array{3, 3, 2, 1}, {2, 2, 2, 0}, {15, 16, 1, 0}, {15, 17, 1, 0}, {16, 16, 16, 0}}) {
+    CAPTURE(height, width);
+    const Tensor x = noise({2, 3, 16, 32});
+    x.detach()[0][0].fill_(-1);
+    x.detach()[0][1].fill_(0);
+    x.detach()[1][1][2][2].fill_(test::nan);
+    const sg::Spatial<2> kernel{height, width};
+    const sg::MaxPoolOptions<2> options{.stride = stride, .padding = padding};
+    const Tensor named = relu(x);
+    const Tensor expected = max_pool2d(named, kernel, options);
+    const Tensor direction = randn_like(expected);
+    expected.backward(direction);
+    const Tensor gradient = *x.grad();
+    x.zero_grad();
 
-  const Tensor actual = max_pool2d(relu(x), 3, 2, 1);
-  test::check_equal(actual, expected);
-  actual.backward(direction);
-  test::check_grad(x, gradient);
+    const Tensor actual = max_pool2d(relu(x), kernel, options);
+    test::check_equal(actual, expected);
+    actual.backward(direction);
+    test::check_grad(x, gradient);
+  }
 }
 
 TEST_CASE("pooling takes an empty batch, and names what is wrong") {

@@ -32,6 +32,11 @@ struct ScalarCursor {
   SG_HOST_DEVICE W load(const T* row) const {
     return convert<W>(row[column]);
   }
+  /// The same for a large array that is read in order, which a CPU fetches ahead.
+  template <class T>
+  SG_HOST_DEVICE W stream(const T* row) const {
+    return load(row);
+  }
   template <class T>
   SG_HOST_DEVICE void store(T* row, W value) const {
     row[column] = static_cast<T>(value);

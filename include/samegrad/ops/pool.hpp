@@ -43,6 +43,7 @@ struct Pooling {
   MaxPoolOptions<2> window = {};
   bool count_include_pad = true;
   Index divisor_override = 0;
+  bool rectifies = false;
 };
 
 template <int N>
@@ -73,7 +74,7 @@ Pooling adaptive_pooling(const char* op, Spatial<N> output_size) {
 }
 
 SG_DETAIL_OUTLINE inline void check_pooling(const Pooling& pooling) {
-  const auto& [op, dims, adaptive, size, window, count_include_pad, divisor] = pooling;
+  const auto& [op, dims, adaptive, size, window, count_include_pad, divisor, rectifies] = pooling;
   check_spatial(op, adaptive ? "output size" : "kernel size", size, 1);
   if (adaptive) return;
   check_spatial(op, "stride", window.stride, 1);
@@ -103,7 +104,7 @@ SG_DETAIL_OUTLINE inline PoolShape pool_shape(const Pooling& pooling, const Shap
     if (window.ceil_mode && (a.output - 1) * a.stride >= input + a.padding) --a.output;
     return a;
   };
-  return {x[1], axis(0), axis(1), pooling.count_include_pad, pooling.divisor_override};
+  return {x[1], axis(0), axis(1), pooling.count_include_pad, pooling.divisor_override, pooling.rectifies};
 }
 
 /// Pools channels-last images. The second result is the winners, if those are wanted.
@@ -146,9 +147,12 @@ SG_DETAIL_OUTLINE AnyTensor record_pool(const Pooling& pooling, const AnyTensor&
 template <bool is_max, class X>
 TensorOf<X> pool(X&& x, const Pooling& pooling) {
   if constexpr (require_floating<X>()) {
-    // The two commute, gradients included, and this way round the ReLU has fewer elements.
     if constexpr (is_max && IsRelu<X>) {
-      if (const TensorOf<X> before = relu_argument(x); before.defined()) return relu(pool<true>(before, pooling));
+      if (const TensorOf<X> before = relu_argument(x); before.defined()) {
+        Pooling rectifying = pooling;
+        rectifying.rectifies = true;
+        return pool<true>(before, rectifying);
+      }
     }
     return TensorOf<X>(as_images(pooling.op, evaluated(x), pooling.dims, [&](const AnyTensor& images) {
       return record_pool<ElementOf<X>, DeviceOf<X>, is_max>(pooling, images);

@@ -26,7 +26,7 @@ struct ChunkMoments {
     for (auto c = team.across(columns); c.more(); c.next()) c.store(pivots, c.load(x));
     sum_down(team, chunks.rows_in(chunk), columns, pivots + columns, pivots + 2 * columns,
              [=](const auto& c, Index row, auto& sum, auto& squares) {
-               const auto difference = c.load(x + row * columns) - c.load(pivots);
+               const auto difference = c.stream(x + row * columns) - c.load(pivots);
                sum += difference;
                squares += difference * difference;
              });
@@ -149,7 +149,7 @@ struct ScaleChannels {
   template <class Team>
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index row, Team team) const {
     for (auto c = team.across(columns); c.more(); c.next()) {
-      const auto centred = c.load(input + row * columns) - c.load(coefficients);
+      const auto centred = c.stream(input + row * columns) - c.load(coefficients);
       c.store(output + row * columns, centred * c.load(coefficients + columns) + c.load(coefficients + 2 * columns));
     }
   }
@@ -175,9 +175,9 @@ struct ChunkGradientSums {
     Compute* sums = partial + 2 * chunk * columns;
     sum_down(team, chunks.rows_in(chunk), columns, sums, sums + columns,
              [=, centre = centres](const auto& c, Index row, auto& sum, auto& dot) {
-               const auto grad = c.load(dy + row * columns);
+               const auto grad = c.stream(dy + row * columns);
                sum += grad;
-               dot += grad * (c.load(x + row * columns) - c.load(centre));
+               dot += grad * (c.stream(x + row * columns) - c.load(centre));
              });
   }
 };
@@ -238,9 +238,9 @@ struct BatchNormBackward {
   template <class Team>
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index row, Team team) const {
     for (auto c = team.across(columns); c.more(); c.next()) {
-      auto grad = c.load(grad_output + row * columns) * c.load(forward + columns);
+      auto grad = c.stream(grad_output + row * columns) * c.load(forward + columns);
       if (backward != nullptr) {
-        grad += (c.load(input + row * columns) - c.load(forward)) * c.load(backward) + c.load(backward + columns);
+        grad += (c.stream(input + row * columns) - c.load(forward)) * c.load(backward) + c.load(backward + columns);
       }
       c.store(grad_input + row * columns, grad);
     }

@@ -50,10 +50,11 @@ struct PoolShape {
   PoolAxis width;
   bool count_include_pad = true;
   Index divisor_override = 0;  ///< 0 for none
+  bool rectifies = false;      ///< a maximum is at least 0, and then has no winner: the pooling of a ReLU
 
   SG_HOST_DEVICE Index taps() const { return height.kernel * width.kernel; }
-  /// Whether a byte can name any tap.
-  SG_HOST_DEVICE bool is_small() const { return taps() <= 256; }
+  /// Whether a byte can name any tap, or none.
+  SG_HOST_DEVICE bool is_small() const { return taps() < 256; }
 
   SG_HOST_DEVICE Index divisor(const PoolAxis::Window& h, const PoolAxis::Window& w) const {
     if (divisor_override != 0) return divisor_override;
@@ -103,16 +104,18 @@ struct PoolForward {
     const Index corner = (h.origin * shape.width.input + w.origin) * shape.channels + h.first * down + w.first * across;
     const V first_tap = spread(team, h.first * shape.width.kernel + w.first);
     const V taps_in_line = spread(team, shape.width.kernel);
+    const V least = spread(team, is_max && !shape.rectifies ? minus_infinity<Compute> : 0);
+    const V otherwise = shape.rectifies ? spread(team, shape.taps()) : first_tap;
     for (auto c = team.across(shape.channels); c.more(); c.next()) {
-      V result = spread(team, is_max ? minus_infinity<Compute> : 0);
-      V winner = first_tap;
+      V result = least;
+      V winner = otherwise;
       V left = first_tap;
 #pragma GCC unroll 3
       for (Index i = 0; i < height; ++i, left += taps_in_line) {
         V tap = left;
 #pragma GCC unroll 3
         for (Index j = 0; j < width; ++j, tap += 1) {
-          const V value = c.load(image + (corner + i * down + j * across));
+          const V value = c.stream(image + (corner + i * down + j * across));
           if constexpr (is_max) {
             const auto wins = (value > result) | (value != value);
             winner = wins ? tap : winner;
