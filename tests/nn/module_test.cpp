@@ -196,6 +196,17 @@ TEST_CASE("a module prints its tree and parameter counts") {
         "  list.0: Linear(2, 600, bias=false) [1,200 parameters]\n"
         "  pair.0: Dropout(0.5)\n"
         "Conv2d(1, 2, {3, 1}, stride=2) [8 parameters]");
+
+  Tree tree;
+  tree.children.resize(2);
+  tree.children[0].children.resize(1);
+  out.str("");
+  out << tree;
+  CHECK(out.str() ==
+        "Tree [4 parameters]\n"
+        "  children.0: Tree [2 parameters]\n"
+        "    children.0: Tree [1 parameter]\n"
+        "  children.1: Tree [1 parameter]");
 }
 
 }  // namespace module_test

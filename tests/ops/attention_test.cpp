@@ -2,6 +2,7 @@
 #include "samegrad/ops/attention.hpp"
 
 #include "ops/noise.hpp"
+#include "support/threads.hpp"
 
 namespace attention_test {
 
@@ -101,9 +102,11 @@ TEST_CASE("attention propagates NaN, and takes empty sequences") {
 TEST_CASE("attention never holds all of its weights") {
   constexpr std::size_t length = 1024;
   const test::Tensor<float> x = sg::randn<float>({length, 2}).requires_grad_();
-  const std::size_t before = sg::memory_stats().allocated;
-  const test::Tensor<float> y = scaled_dot_product_attention(x, x, x, {.is_causal = true});
-  CHECK(sg::memory_stats().allocated - before < length * length / 16);
+  const test::Threads one(1);
+  const sg::MemoryStats before = sg::memory_stats();
+  const auto up_to_the_peak = sg::empty<std::uint8_t>({before.peak_allocated - before.allocated});
+  sum(scaled_dot_product_attention(x, x, x, {.is_causal = true})).backward();
+  CHECK(sg::memory_stats().peak_allocated - before.peak_allocated < length * length * sizeof(float) / 4);
 }
 #endif
 

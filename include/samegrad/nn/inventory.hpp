@@ -51,7 +51,7 @@ class Inventory {
   /// A module, whose tensors are [first, end).
   struct Line {
     const char* signature;
-    std::string name;  // within its parent
+    std::string path;
     std::string details;
     std::size_t depth;
     std::size_t first;
@@ -93,19 +93,17 @@ class Inventory {
 
   SG_DETAIL_OUTLINE void begin_module(const char* signature) {
     if (!describes) return;
-    const std::size_t parent = open_.empty() ? 0 : open_.back().path_length;
-    const std::string name = path_.substr(std::min(parent + (parent > 0 ? 1 : 0), path_.size()));
-    modules.push_back({signature, name, {}, open_.size(), tensors.size()});
-    open_.push_back({modules.size() - 1, path_.size()});
+    modules.push_back({signature, path_, {}, depth_++, tensors.size()});
   }
   SG_DETAIL_OUTLINE void end_module() {
-    if (!describes) return;
-    modules[open_.back().line].end = tensors.size();
-    open_.pop_back();
+    if (describes) enclosing(modules.data() + modules.size(), --depth_)->end = tensors.size();
   }
 
-  SG_DETAIL_OUTLINE StateDict state_dict() const {
-    StateDict state;
+  // These two are templates for the reason that `state_dict.hpp` gives.
+
+  template <class State = StateDict>
+  SG_DETAIL_OUTLINE State state_dict() const {
+    State state;
     for (const Entry& entry : tensors) {
       if (state.contains(entry.name)) fail("state_dict", "two tensors have the key \"", entry.name, "\"");
       adopt(state, entry.name, snapshot(entry.variable->array));
@@ -113,7 +111,9 @@ class Inventory {
     return state;
   }
 
-  SG_DETAIL_OUTLINE LoadResult load(StateDict state, LoadOptions options) const {
+  template <class State>
+  SG_DETAIL_OUTLINE LoadResult load(const State& given, LoadOptions options) const {
+    State state = given;
     for (const std::string& name : ignored_) state.erase(name);
     std::vector<NamedArray> targets;
     for (const Entry& entry : tensors) {
@@ -149,7 +149,11 @@ class Inventory {
         count += tensors[i].is_parameter ? variable.array.numel() : 0;
         frozen += tensors[i].is_parameter && !variable.requires_grad() ? variable.array.numel() : 0;
       }
-      if (line.depth > 0) out += text("\n", std::string(2 * line.depth, ' '), line.name, ": ");
+      if (line.depth > 0) {
+        const std::size_t parent = enclosing(&line, line.depth - 1)->path.size();
+        const std::string name = line.path.substr(std::min(parent + (parent > 0 ? 1 : 0), line.path.size()));
+        out += text("\n", std::string(2 * line.depth, ' '), name, ": ");
+      }
       out += line.alias != nullptr ? line.alias : class_name(line.signature);
       if (!line.details.empty()) out += text("(", line.details, ")");
       if (count == 0) continue;
@@ -160,13 +164,16 @@ class Inventory {
   }
 
  private:
-  struct Open {
-    std::size_t line;
-    std::size_t path_length;
-  };
+  /// The last line before `line` at this depth.
+  template <class L>
+  static L* enclosing(L* line, std::size_t depth) {
+    while ((--line)->depth != depth) {
+    }
+    return line;
+  }
 
   std::string path_;
-  std::vector<Open> open_;
+  std::size_t depth_ = 0;
   std::vector<std::string> ignored_;
 };
 

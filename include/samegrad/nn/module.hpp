@@ -58,8 +58,8 @@ auto tensors_of(const M& module) {
   }                                                                                      \
   __attribute__((used)) void samegrad_check() const { SG_MODULE_must_list_every_data_member(*this); }
 
-// All of a module but `samegrad_collect`. Members whose result depends on the whole class are templates, so that they
-// are compiled only when called.
+// All of a module but `samegrad_collect`. Members that cost much, or whose result depends on the whole class, are
+// templates, so that they are compiled only when called.
 #define SG_DETAIL_MODULE_INTERFACE                                                                                   \
  public:                                                                                                             \
   template <class... SamegradArgs>                                                                                   \
@@ -80,7 +80,11 @@ auto tensors_of(const M& module) {
   }                                                                                                                  \
   SG_DETAIL_MODULE_TENSORS(parameters, true)                                                                         \
   SG_DETAIL_MODULE_TENSORS(buffers, false)                                                                           \
-  ::samegrad::StateDict state_dict() const { return ::samegrad::detail::inventory_of(*this).state_dict(); }          \
+  template <class = void>                                                                                            \
+  ::samegrad::StateDict state_dict() const {                                                                         \
+    return ::samegrad::detail::inventory_of(*this).state_dict();                                                     \
+  }                                                                                                                  \
+  template <class = void>                                                                                            \
   ::samegrad::LoadResult load_state_dict(const ::samegrad::StateDict& samegrad_state,                                \
                                          ::samegrad::LoadOptions samegrad_options = {}) {                            \
     return ::samegrad::detail::inventory_of(*this).load(samegrad_state, samegrad_options);                           \

@@ -1,4 +1,5 @@
-// Named snapshots of tensors, in host memory, and how they are loaded back.
+// Named snapshots of tensors, in host memory, and how they are loaded back. Functions here are templates for no other
+// reason than that a program which does not use them then spends no time on compiling them.
 #pragma once
 
 #include <algorithm>
@@ -25,7 +26,8 @@ struct NamedArray {
 };
 
 /// Uninitialised and row-major, for a `StateDict` to hold. It has no kernels, so it cannot become a tensor as it is.
-SG_DETAIL_OUTLINE inline Array host_array(Dtype dtype, const Shape& shape) {
+template <class = void>
+SG_DETAIL_OUTLINE Array host_array(Dtype dtype, const Shape& shape) {
   static constexpr std::array kinds = [] {
     std::array<Kind, 8> table{};
     for (std::size_t i = 0; i < table.size(); ++i) {
@@ -37,7 +39,8 @@ SG_DETAIL_OUTLINE inline Array host_array(Dtype dtype, const Shape& shape) {
   return new_array(&kinds[static_cast<std::size_t>(dtype)], 0, shape);
 }
 
-SG_DETAIL_OUTLINE inline Array snapshot(const Array& a) {
+template <class = void>
+SG_DETAIL_OUTLINE Array snapshot(const Array& a) {
   Array out = host_array(a.kind->dtype, a.shape);
   download(out.data(), readable("state_dict", a));
   return out;
@@ -46,7 +49,8 @@ SG_DETAIL_OUTLINE inline Array snapshot(const Array& a) {
 inline bool converts_on_load(Dtype from, Dtype to) { return from == to || (is_floating(from) && is_floating(to)); }
 
 /// A stored array in a dtype that it `converts_on_load` to.
-SG_DETAIL_OUTLINE inline Array stored_as(const Array& a, Dtype dtype) {
+template <class = void>
+SG_DETAIL_OUTLINE Array stored_as(const Array& a, Dtype dtype) {
   if (a.kind->dtype == dtype) return a;
   Array out = host_array(dtype, a.shape);
   // Through double, so that every program does not compile a loop for each pair of dtypes.
@@ -66,9 +70,11 @@ SG_DETAIL_OUTLINE inline Array stored_as(const Array& a, Dtype dtype) {
 }
 
 /// Row-major in host memory, and never written again. Throws if there is no such name.
-inline const Array& stored(const StateDict& state, std::string_view name);
+template <class = void>
+const Array& stored(const StateDict& state, std::string_view name);
 /// `set`, with no copy: `value` is row-major in host memory, and nothing else will write to it.
-inline void adopt(StateDict& state, std::string_view name, Array value);
+template <class = void>
+void adopt(StateDict& state, std::string_view name, Array value);
 
 }  // namespace detail
 
@@ -81,7 +87,11 @@ class StateDict {
 
   std::size_t size() const { return entries_.size(); }
   bool empty() const { return entries_.empty(); }
-  bool contains(std::string_view name) const { return positions_.find(name) != positions_.end(); }
+  template <class = void>
+  bool contains(std::string_view name) const {
+    return positions_.find(name) != positions_.end();
+  }
+  template <class = void>
   std::vector<std::string> keys() const {
     std::vector<std::string> names;
     names.reserve(size());
@@ -91,8 +101,14 @@ class StateDict {
 
   // These three throw if there is no such name.
 
-  Shape shape(std::string_view name) const { return detail::stored(*this, name).shape; }
-  Dtype dtype(std::string_view name) const { return detail::stored(*this, name).kind->dtype; }
+  template <class = void>
+  Shape shape(std::string_view name) const {
+    return detail::stored(*this, name).shape;
+  }
+  template <class = void>
+  Dtype dtype(std::string_view name) const {
+    return detail::stored(*this, name).kind->dtype;
+  }
   /// A copy. Floating dtypes convert to one another, and any other must be `T`.
   template <Element T>
   Tensor<T, Cpu> get(std::string_view name) const {
@@ -106,6 +122,7 @@ class StateDict {
   }
 
   /// Whether it was there.
+  template <class = void>
   bool erase(std::string_view name) {
     const auto found = positions_.find(name);
     if (found == positions_.end()) return false;
@@ -117,6 +134,7 @@ class StateDict {
   }
 
   /// Sets each entry of `other` under `prefix + name`.
+  template <class = void>
   void merge(const std::string& prefix, const StateDict& other) {
     for (std::size_t i = 0, count = other.size(); i < count; ++i) {
       detail::adopt(*this, prefix + other.entries_[i].name, other.entries_[i].array);
@@ -124,6 +142,7 @@ class StateDict {
   }
 
   /// The entries whose names start with `prefix`, without it.
+  template <class = void>
   StateDict subset(std::string_view prefix) const {
     return renamed([&](const std::string& name) { return name.starts_with(prefix) ? name.substr(prefix.size()) : ""; });
   }
@@ -143,9 +162,12 @@ class StateDict {
   }
 
  private:
+  template <class>
   friend const detail::Array& detail::stored(const StateDict&, std::string_view);
+  template <class>
   friend void detail::adopt(StateDict&, std::string_view, detail::Array);
 
+  template <class = void>
   SG_DETAIL_OUTLINE detail::Array copy(std::string_view name, const detail::Kind* kind) const {
     if (!detail::converts_on_load(dtype(name), kind->dtype)) {
       detail::fail("StateDict", "\"", name, "\" holds ", dtype(name), ", which does not convert to ", kind->dtype);
@@ -172,13 +194,15 @@ struct LoadResult {
 
 namespace detail {
 
-inline const Array& stored(const StateDict& state, std::string_view name) {
+template <class>
+const Array& stored(const StateDict& state, std::string_view name) {
   const auto found = state.positions_.find(name);
   if (found == state.positions_.end()) fail("StateDict", "there is no key \"", name, "\" among its ", state.size());
   return state.entries_[found->second].array;
 }
 
-inline void adopt(StateDict& state, std::string_view name, Array value) {
+template <class>
+SG_DETAIL_OUTLINE void adopt(StateDict& state, std::string_view name, Array value) {
   if (const auto found = state.positions_.find(name); found != state.positions_.end()) {
     state.entries_[found->second].array = std::move(value);
   } else {
@@ -194,8 +218,9 @@ inline std::string key_list(const char* heading, const std::vector<std::string>&
 }
 
 /// Writes the values of `state` over `targets`, one at a time, after checking them all.
-SG_DETAIL_OUTLINE inline LoadResult restore(const StateDict& state, const std::vector<NamedArray>& targets,
-                                            LoadOptions options, const char* op) {
+template <class = void>
+SG_DETAIL_OUTLINE LoadResult restore(const StateDict& state, const std::vector<NamedArray>& targets,
+                                     LoadOptions options, const char* op) {
   LoadResult result;
   std::string mismatches;
   std::vector<const NamedArray*> fitting;

@@ -117,23 +117,26 @@ detail::TensorOf<detail::ItemOf<Range>> stack(const Range& tensors, std::int64_t
   return detail::TensorOf<detail::ItemOf<Range>>(detail::join_range(tensors, dim, true));
 }
 
-// Nothing can be deduced from a list such as {x, relu(y)}, so each type has an overload.
-#define SG_DETAIL_JOINS(T, D)                                                                            \
-  inline Tensor<T, D> cat(std::initializer_list<detail::Joined<T, D>> tensors, std::int64_t dim = 0) {   \
-    return Tensor<T, D>(detail::join_tensors({tensors.begin(), tensors.end()}, dim, false));             \
-  }                                                                                                      \
-  inline Tensor<T, D> stack(std::initializer_list<detail::Joined<T, D>> tensors, std::int64_t dim = 0) { \
-    return Tensor<T, D>(detail::join_tensors({tensors.begin(), tensors.end()}, dim, true));              \
+// Nothing can be deduced from a list such as {x, relu(y)}, so each type has an overload. `U` keeps a program
+// from compiling the types that it does not use.
+#define SG_DETAIL_JOINS(T, D)                                                                     \
+  template <class U = T>                                                                          \
+  Tensor<U, D> cat(std::initializer_list<detail::Joined<T, D>> tensors, std::int64_t dim = 0) {   \
+    return Tensor<U, D>(detail::join_tensors({tensors.begin(), tensors.end()}, dim, false));      \
+  }                                                                                               \
+  template <class U = T>                                                                          \
+  Tensor<U, D> stack(std::initializer_list<detail::Joined<T, D>> tensors, std::int64_t dim = 0) { \
+    return Tensor<U, D>(detail::join_tensors({tensors.begin(), tensors.end()}, dim, true));       \
   }
 SG_DETAIL_EACH_TENSOR_TYPE(SG_DETAIL_JOINS)
 #undef SG_DETAIL_JOINS
 
 // The compiler shows these lines, so their comments are the messages.
 // clang-format off
-template <class = void>
-void cat(std::initializer_list<detail::Joined<void, void>>, std::int64_t = 0) = delete;  // samegrad: the tensors must have one dtype and kind of device
-template <class = void>
-void stack(std::initializer_list<detail::Joined<void, void>>, std::int64_t = 0) = delete;  // samegrad: the tensors must have one dtype and kind of device
+template <std::size_t n>
+void cat(const detail::Joined<void, void> (&)[n], std::int64_t = 0) = delete;  // samegrad: the tensors must have one dtype and kind of device
+template <std::size_t n>
+void stack(const detail::Joined<void, void> (&)[n], std::int64_t = 0) = delete;  // samegrad: the tensors must have one dtype and kind of device
 // clang-format on
 
 }  // namespace samegrad
