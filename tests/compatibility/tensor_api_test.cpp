@@ -115,7 +115,7 @@ inline void elementwise(const Floats& x, const Mask& m) {
   gives<Floats>(x + 1, 1 - x, x * x, x / x, -x, neg(x), abs(x), sign(x), square(x), reciprocal(x), sqrt(x), rsqrt(x));
   gives<Floats>(exp(x), expm1(x), log(x), log2(x), log10(x), log1p(x), erf(x), floor(x), ceil(x), trunc(x), round(x));
   gives<Floats>(sin(x), cos(x), tan(x), asin(x), acos(x), atan(x), sinh(x), cosh(x), tanh(x), atan2(x, x));
-  gives<Floats>(pow(x, 2), pow(x, x), remainder(x, 2), floor_divide(x, 2), logaddexp(x, x), lerp(x, x, 0.5));
+  gives<Floats>(pow(x, 2), pow(x, x), remainder(x, 2), x % 2, floor_divide(x, 2), logaddexp(x, x), lerp(x, x, 0.5));
   gives<Floats>(maximum(x, x), minimum(x, x), clamp(x, 0, 1), clamp_min(x, 0), clamp_max(x, 1), where(m, x, 0));
   gives<Floats>(relu(x), relu6(x), leaky_relu(x, 0.1), elu(x, 1), gelu(x), gelu_tanh(x), silu(x), mish(x), sigmoid(x),
                 logsigmoid(x), softplus(x, 1, 20), hardtanh(x, -1, 1), hardsigmoid(x), hardswish(x));

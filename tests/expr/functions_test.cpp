@@ -155,7 +155,7 @@ TEST_CASE("integers wrap, and divide as Python's do") {
   CHECK((x - 1).to_vector() == std::vector<std::int64_t>{-8, 6, INT64_MAX});
   CHECK(floor_divide(x, -2).to_vector() == std::vector<std::int64_t>{3, -4, INT64_MAX / 2 + 1});
   CHECK(floor_divide(x, -1).to_vector() == std::vector<std::int64_t>{7, -7, INT64_MIN});
-  check_equal(remainder(x, 4), {1, 3, 0});
+  check_equal(x % 4, {1, 3, 0});
   CHECK_ERROR(remainder(x, 0), "remainder", "by 0");
 
   const auto bytes = make<std::uint8_t>({2}, {200, 3});

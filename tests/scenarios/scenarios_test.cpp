@@ -101,7 +101,7 @@ TEST_CASE("a deep mean teacher in mixed precision moves alike on any devices", "
 TEST_CASE("one optimizer for each sample ends as in PyTorch", "[ranks]") {
   const test::Fixture fixture("scenarios");
   sg::StateDict problem;
-  for (const std::string key : {"weight", "bias", "x", "y"})
+  for (const char* key : {"weight", "bias", "x", "y"})
     problem.set(key, test::make<double>(fixture["per_sample." + key]));
   const auto expected = [&](const std::string& key) { return fixture["per_sample." + key].values; };
   REQUIRE(std::abs(expected("mean16")[0] - expected("mean4")[0]) > 1e-9);

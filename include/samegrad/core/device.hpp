@@ -97,6 +97,7 @@ std::vector<D> devices(std::int64_t count) {
     detail::fail("devices", "the count must be from 1 to ", detail::max_devices, ", got ", count);
   }
   std::vector<D> out;
+  out.reserve(static_cast<std::size_t>(count));
   for (int i = 0; i < count; ++i) out.emplace_back(i);
   return out;
 }

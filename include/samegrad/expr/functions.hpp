@@ -96,6 +96,10 @@ auto remainder(A&& a, B&& b) {
   return detail::divide_with_floor<detail::fn::remainder_fn>(std::forward<A>(a), std::forward<B>(b));
 }
 
+template <class A, class B>
+requires detail::Arguments<A, B>
+auto operator%(A&& a, B&& b) { return samegrad::remainder(std::forward<A>(a), std::forward<B>(b)); }
+
 /// Python's `a // b`, likewise.
 template <class A, class B>
 requires detail::Arguments<A, B>

@@ -17,7 +17,7 @@ namespace detail {
 template <class T>
 class TensorPrinter {
  public:
-  SG_DETAIL_COLD static std::string print(const Variable& variable) {
+  SG_DETAIL_OUTLINE static std::string print(const Variable& variable) {
     const Array& a = variable.array;
     std::string out = "tensor(" + TensorPrinter(readable("print", a)).body();
     if (a.numel() == 0 && a.rank() > 1) out += text(", shape=", a.shape);

@@ -24,6 +24,7 @@ std::vector<std::string> run_ranks(int size, double timeout, const Rank& body, i
   setenv("SG_EMULATOR_MAIL", mail.path().c_str(), 1);
   std::vector<std::string> errors(static_cast<std::size_t>(present > 0 ? present : size));
   std::vector<std::thread> threads;
+  threads.reserve(errors.size());
   for (int rank = 0; rank < std::ssize(errors); ++rank) {
     threads.emplace_back([&, rank] {
       try {
