@@ -102,7 +102,7 @@ TEST_CASE("one optimizer for each sample ends as in PyTorch", "[ranks]") {
   const test::Fixture fixture("scenarios");
   sg::StateDict problem;
   for (const char* key : {"weight", "bias", "x", "y"})
-    problem.set(key, test::make<double>(fixture["per_sample." + key]));
+    problem.set(key, test::make<double>(fixture[std::string("per_sample.") + key]));
   const auto expected = [&](const std::string& key) { return fixture["per_sample." + key].values; };
   REQUIRE(std::abs(expected("mean16")[0] - expected("mean4")[0]) > 1e-9);
   for (const Strategy& strategy : one_and_several()) {
