@@ -1,11 +1,11 @@
-// Passes `Cpu` tensors to and from other frameworks without a copy. Needs the DLPack header, version 0.6 or newer.
+// Passes tensors to and from other frameworks without a copy. Needs the DLPack header, version 0.6 or newer.
 #pragma once
 
 #include <dlpack/dlpack.h>
 
-#include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "samegrad/samegrad.hpp"
 
@@ -25,7 +25,10 @@ constexpr DLDataType dlpack_type(Dtype dtype) {
 /// Keeps alive all that an exported tensor points to.
 struct DlpackExport {
   Array array;
-  DLManagedTensor managed;
+  DLManagedTensor managed{};
+
+  explicit DlpackExport(Array exported) : array(std::move(exported)) {}
+  static void release(DLManagedTensor* self) { delete static_cast<DlpackExport*>(self->manager_ctx); }
 };
 
 inline DLManagedTensor* export_dlpack(const AnyTensor& x) {
@@ -34,24 +37,37 @@ inline DLManagedTensor* export_dlpack(const AnyTensor& x) {
     fail("to_dlpack", "the tensor requires a gradient, which cannot follow it; detach it");
   if (!array.is_whole()) fail("to_dlpack", "the tensor is split over devices; gather it");
   if (array.storage->read_only) fail("to_dlpack", "the tensor is a copy that stands in for a view; clone it");
-  auto* const owner = new DlpackExport{array, {}};
-  owner->managed = {{array.data(),
-                     {kDLCPU, 0},
-                     array.rank(),
-                     dlpack_type(array.kind->dtype),
-                     owner->array.shape.begin(),
-                     owner->array.strides.begin(),
-                     0},
-                    owner,
-                    [](DLManagedTensor* self) { delete static_cast<DlpackExport*>(self->manager_ctx); }};
+  const DeviceKind& on = *array.kind->on;
+  if (!on.is_host && array.numel() > 0) {
+    std::byte first{};  // the receiver has its own stream, and reading this waits for ours
+    on.transfer(&first, host_memory, array.data(), array.device, 1);
+  }
+  auto* const owner = new DlpackExport(array);
+  DLTensor& out = owner->managed.dl_tensor;
+  out.data = array.data();
+  out.device.device_type = on.is_host ? kDLCPU : kDLCUDA;
+  out.device.device_id = on.is_host ? 0 : array.device;
+  out.ndim = array.rank();
+  out.dtype = dlpack_type(array.kind->dtype);
+  out.shape = owner->array.shape.begin();
+  out.strides = owner->array.strides.begin();
+  owner->managed.manager_ctx = owner;
+  owner->managed.deleter = &DlpackExport::release;
   array.storage->exposed = true;
   return &owner->managed;
 }
 
+template <class D>
 class DlpackStorage final : public Storage {
  public:
   DlpackStorage(std::byte* first, DLManagedTensor* managed) : Storage(first), managed_(managed) { exposed = true; }
   ~DlpackStorage() override {
+    if constexpr (!Runtime<D>::is_host) {
+      try {
+        Runtime<D>::drain(managed_->dl_tensor.device.device_id);  // queued kernels may still use the memory
+      } catch (const Error&) {  // the GPU is absent or has shut down, so there are none
+      }
+    }
     if (managed_->deleter != nullptr) managed_->deleter(managed_);
   }
 
@@ -59,14 +75,17 @@ class DlpackStorage final : public Storage {
   DLManagedTensor* managed_;
 };
 
-inline Array import_dlpack(DLManagedTensor* managed, const Kind* kind) {
+template <class D>
+Array import_dlpack(DLManagedTensor* managed, const Kind* kind) {
   constexpr const char* op = "from_dlpack";
   if (managed == nullptr) fail(op, "the pointer is null");
   const DLTensor& source = managed->dl_tensor;
-  if (source.device.device_type != kDLCPU && source.device.device_type != kDLCUDAHost) {
-    fail(op, "the tensor must be in host memory, and has the device type ",
-         static_cast<int>(source.device.device_type));
+  const DLDeviceType type = source.device.device_type;
+  if (Runtime<D>::is_host ? type != kDLCPU && type != kDLCUDAHost : type != kDLCUDA) {
+    fail(op, "the tensor must be in ", Runtime<D>::is_host ? "host" : "CUDA", " memory, and has the device type ",
+         static_cast<int>(type));
   }
+  const D device = Runtime<D>::is_host ? D{} : D(source.device.device_id);
   const DLDataType wanted = dlpack_type(kind->dtype);
   if (source.dtype.code != wanted.code || source.dtype.bits != wanted.bits || source.dtype.lanes != 1) {
     fail(op, kind->dtype, " has (code, bits, lanes) = (", wanted.code, ", ", wanted.bits, ", 1), and the tensor has (",
@@ -88,24 +107,25 @@ inline Array import_dlpack(DLManagedTensor* managed, const Kind* kind) {
   if (shape.numel() > 0 && (first == nullptr || reinterpret_cast<std::uintptr_t>(first) % size_of(kind->dtype) != 0)) {
     fail(op, "the data is null, or not aligned to ", kind->item, " bytes");
   }
-  return Array(Form{kind, Cpu{}.index(), unsplit, shape, strides, {}}, make_ref<DlpackStorage>(first, managed));
+  const Form form{kind, device.index(), unsplit, shape, strides, {}};
+  return Array(form, make_ref<DlpackStorage<D>>(first, managed));
 }
 
 }  // namespace detail
 
 /// Shares the tensor's memory until the receiver calls the result's `deleter`, which it must do once. Throws for a
-/// tensor that is split or requires a gradient. Autograd cannot see the receiver's writes.
+/// tensor that is split or requires a gradient. Autograd cannot see the receiver's writes. On a GPU it waits for the
+/// queued work.
 template <TensorLike X>
 [[nodiscard]] DLManagedTensor* to_dlpack(const X& tensor) {
-  static_assert(std::same_as<detail::DeviceOf<X>, Cpu>, "samegrad: to_dlpack takes a Cpu tensor");
   return detail::export_dlpack(detail::evaluated(tensor));
 }
 
-/// A tensor on the same memory, whose last view calls the `deleter`. Throws unless that memory is the host's and holds
-/// `T` with no negative stride; the caller then still owns `managed`.
-template <Element T>
-Tensor<T, Cpu> from_dlpack(DLManagedTensor* managed) {
-  return detail::wrap<T, Cpu>(detail::import_dlpack(managed, detail::kind_of<T, Cpu>));
+/// A tensor on the same memory, whose last view calls the `deleter`. Throws unless that memory is a `D`'s and holds `T`
+/// with no negative stride; the caller then still owns `managed`. On a GPU, the sender's work on it must be finished.
+template <Element T, Device D = Cpu>
+Tensor<T, D> from_dlpack(DLManagedTensor* managed) {
+  return detail::wrap<T, D>(detail::import_dlpack<D>(managed, detail::kind_of<T, D>));
 }
 
 }  // namespace samegrad

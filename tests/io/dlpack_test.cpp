@@ -1,11 +1,16 @@
 #include "samegrad/dlpack.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <utility>
+#include <vector>
 
 #include "support/tensors.hpp"
 
 namespace dlpack_test {
+
+void count_deletion(DLManagedTensor* self) { ++*static_cast<int*>(self->manager_ctx); }
 
 /// Another framework's [2, 2] tensor, one element into its memory.
 struct Foreign {
@@ -13,10 +18,22 @@ struct Foreign {
   std::array<std::int64_t, 2> shape{2, 2};
   std::array<std::int64_t, 2> strides{1, 3};
   int deletions = 0;
-  DLManagedTensor managed{{values.data(), {kDLCPU, 0}, 2, {kDLFloat, 64, 1}, shape.data(), strides.data(), 8},
-                          &deletions,
-                          [](DLManagedTensor* self) { ++*static_cast<int*>(self->manager_ctx); }};
+  DLManagedTensor managed{
+      {values.data(), {kDLCPU, 0}, 2, {kDLFloat, 64, 1}, shape.data(), strides.data(), 8}, &deletions, count_deletion};
 };
+
+/// The values as another framework sees them, which knows nothing of the library's stream.
+std::vector<double> foreign_read(const DLTensor& tensor) {
+  std::vector<double> values(static_cast<std::size_t>(tensor.shape[0]));
+#ifdef SG_TEST_CUDA
+  const sg::detail::cuda::Stream stream;
+  cudaMemcpyAsync(values.data(), tensor.data, values.size() * sizeof(double), cudaMemcpyDeviceToHost, stream.get());
+  cudaStreamSynchronize(stream.get());
+#else
+  std::copy_n(static_cast<const double*>(tensor.data), values.size(), values.data());
+#endif
+  return values;
+}
 
 TEST_CASE("to_dlpack shares a view's memory, and keeps it alive") {
   sg::Tensor<double> x = sg::arange<double>(6).reshape({2, 3});
@@ -45,6 +62,24 @@ TEST_CASE("from_dlpack shares memory, and lets go with the last view") {
   CHECK(foreign.deletions == 1);
   foreign.managed.dl_tensor.strides = nullptr;
   test::check_equal(sg::from_dlpack<double>(&foreign.managed), {1, 0, 3, 4});
+}
+
+TEST_CASE("DLPack names a tensor's device, and hands over no memory with work pending") {
+  constexpr bool on_host = std::is_same_v<test::Device, sg::Cpu>;
+  static std::vector<double> at_deletion;
+  static void (*release)(DLManagedTensor*);
+  const test::Tensor<double> x = test::make<double>({3}, {1, 2, 3}) * 2;
+  DLManagedTensor* exported = sg::to_dlpack(x);
+  CHECK(exported->dl_tensor.device.device_type == (on_host ? kDLCPU : kDLCUDA));
+  CHECK(exported->dl_tensor.device.device_id == 0);
+  CHECK(foreign_read(exported->dl_tensor) == std::vector<double>{2, 4, 6});
+
+  release = std::exchange(exported->deleter, [](DLManagedTensor* self) {
+    at_deletion = foreign_read(self->dl_tensor);
+    release(self);
+  });
+  sg::from_dlpack<double, test::Device>(exported).add_(1);
+  CHECK(at_deletion == std::vector<double>{3, 5, 7});
 }
 
 TEST_CASE("from_dlpack refuses what it cannot share, and leaves it with the caller") {

@@ -35,6 +35,9 @@ struct Runtime<Cuda> {
     for (Index shard = 0; shard < count; ++shard) body(shard);
   }
 
+  /// Waits for the queued work, and leaves any fault in it for the next read to report. `Cpu` needs none.
+  static void drain(int device) { cudaStreamSynchronize(cuda::stream_of(device).get()); }
+
   static MemoryStats memory_stats(int device) { return pool(device).stats(); }
   static void empty_cache(int device) { pool(device).empty_cache(); }
   static void set_cache_limit(int device, std::size_t bytes) { pool(device).set_cache_limit(bytes); }
