@@ -124,8 +124,8 @@ class Batching {
     Index serial;
   };
 
-  SG_DETAIL_COLD Batching(std::function<Fields(Index)> get, Index samples, const data::DataLoaderOptions& options,
-                          data::Rank rank)
+  SG_DETAIL_OUTLINE Batching(std::function<Fields(Index)> get, Index samples, const data::DataLoaderOptions& options,
+                             data::Rank rank)
       : plan_{std::move(get), samples, options, rank} {
     if (samples < 0) fail(op, "the dataset's size cannot be negative, got ", samples);
     if (options.batch_size < 1) fail(op, "batch_size must be at least 1, got ", options.batch_size);
@@ -175,7 +175,7 @@ class Batching {
     return batch;
   }
 
-  SG_DETAIL_COLD StateDict state_dict() const {
+  SG_DETAIL_OUTLINE StateDict state_dict() const {
     StateDict state;
     set_scalar(state, "seed", static_cast<Index>(plan_.seed));
     set_scalar(state, "epoch", plan_.epoch);
@@ -185,7 +185,7 @@ class Batching {
     return state;
   }
 
-  SG_DETAIL_COLD void load_state_dict(const StateDict& state) {
+  SG_DETAIL_OUTLINE void load_state_dict(const StateDict& state) {
     constexpr const char* load = "DataLoader::load_state_dict";
     const auto [seed, epoch, position, samples, shuffle] =
         get_scalars<Index, 5>(load, state, {"seed", "epoch", "position", "samples", "shuffle"});

@@ -14,7 +14,7 @@ namespace samegrad {
 namespace detail {
 
 /// A folder's entries in order of name, less those that tools leave behind, such as .DS_Store and ._photo.jpg.
-SG_DETAIL_COLD inline std::vector<std::filesystem::directory_entry> visible_entries(
+SG_DETAIL_OUTLINE inline std::vector<std::filesystem::directory_entry> visible_entries(
     const std::filesystem::path& folder) {
   std::vector<std::filesystem::directory_entry> entries;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
@@ -26,7 +26,7 @@ SG_DETAIL_COLD inline std::vector<std::filesystem::directory_entry> visible_entr
 }
 
 /// Throws for an image in another format: to pass over it would train on less than the user meant.
-SG_DETAIL_COLD inline bool has_image_name(const std::filesystem::path& path) {
+SG_DETAIL_OUTLINE inline bool has_image_name(const std::filesystem::path& path) {
   std::string extension = path.extension().string();
   for (char& letter : extension)
     letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
@@ -69,7 +69,7 @@ class ImageFolder {
   const std::vector<std::pair<std::string, std::int64_t>>& samples() const { return samples_; }
 
  private:
-  SG_DETAIL_COLD void add_class(const std::filesystem::path& folder) {
+  SG_DETAIL_OUTLINE void add_class(const std::filesystem::path& folder) {
     const std::int64_t before = size();
     add_images(folder);
     if (size() == before) detail::fail("ImageFolder", folder.string(), ": the class has no JPEG or PNG image");
@@ -77,7 +77,7 @@ class ImageFolder {
   }
 
   // A cycle of symbolic links ends in an error from the system, which follows only so many in one path.
-  SG_DETAIL_COLD void add_images(const std::filesystem::path& folder) {
+  SG_DETAIL_OUTLINE void add_images(const std::filesystem::path& folder) {
     const auto entries = detail::visible_entries(folder);
     for (const auto& entry : entries) {
       if (!entry.is_directory() && detail::has_image_name(entry))

@@ -87,7 +87,7 @@ inline constexpr const char* parts_key = "samegrad_parts";
 inline constexpr const char* random_part = "random";
 inline constexpr Index max_parts = 10'000;
 
-SG_DETAIL_COLD inline std::set<std::string> part_names(const char* op, const std::vector<io::Part>& parts) {
+SG_DETAIL_OUTLINE inline std::set<std::string> part_names(const char* op, const std::vector<io::Part>& parts) {
   if (std::ssize(parts) > max_parts) fail(op, "a checkpoint has at most ", max_parts, " parts, got ", parts.size());
   std::set<std::string> names;
   for (const io::Part& part : parts) {
@@ -100,7 +100,7 @@ SG_DETAIL_COLD inline std::set<std::string> part_names(const char* op, const std
   return names;
 }
 
-SG_DETAIL_COLD inline std::string join_names(const std::set<std::string>& names) {
+SG_DETAIL_OUTLINE inline std::string join_names(const std::set<std::string>& names) {
   std::string out;
   for (const std::string& name : names) out += (out.empty() ? "" : ",") + name;
   return out;
@@ -109,7 +109,7 @@ SG_DETAIL_COLD inline std::string join_names(const std::set<std::string>& names)
 /// An open safetensors file that is a checkpoint of a known version.
 class CheckpointFile {
  public:
-  SG_DETAIL_COLD CheckpointFile(const char* op, const std::filesystem::path& path) : source_(op, path) {
+  SG_DETAIL_OUTLINE CheckpointFile(const char* op, const std::filesystem::path& path) : source_(op, path) {
     const auto& metadata = source_.metadata();
     if (!metadata.contains(version_key)) file().fail("it is not a checkpoint, but plain tensors, which io::load reads");
     if (metadata.at(version_key) != checkpoint_version) {
@@ -141,7 +141,7 @@ class CheckpointFile {
   }
 
   /// Calls `load` on the part's state, and adds the file and the part to the message of an `Error` that it throws.
-  SG_DETAIL_COLD void restore(const std::string& part, FunctionRef<void(const StateDict&)> load) const {
+  SG_DETAIL_OUTLINE void restore(const std::string& part, FunctionRef<void(const StateDict&)> load) const {
     const StateDict state = read(part);
     try {
       load(state);
@@ -158,7 +158,7 @@ class CheckpointFile {
 };
 
 /// Names the parts that only one of the two has.
-SG_DETAIL_COLD inline void check_same_parts(const CheckpointFile& checkpoint, const std::set<std::string>& wanted) {
+SG_DETAIL_OUTLINE inline void check_same_parts(const CheckpointFile& checkpoint, const std::set<std::string>& wanted) {
   std::set<std::string> missing;
   std::set<std::string> unexpected = checkpoint.parts();
   for (const std::string& name : wanted) {
@@ -175,7 +175,7 @@ namespace io {
 
 /// Writes the parts and the calling thread's random state. If this throws or is killed, the checkpoint already there
 /// stays whole; once it returns, the new one is on disk.
-SG_DETAIL_COLD inline void save_checkpoint(const std::filesystem::path& path, const std::vector<Part>& parts) {
+SG_DETAIL_OUTLINE inline void save_checkpoint(const std::filesystem::path& path, const std::vector<Part>& parts) {
   constexpr const char* op = "io::save_checkpoint";
   StateDict all;
   all.metadata[detail::version_key] = detail::checkpoint_version;
@@ -200,7 +200,7 @@ void save_checkpoint(const std::filesystem::path& path, const std::vector<Part>&
 
 /// Restores the parts, which must be those that were saved, and the random state. If this throws, nothing has changed.
 /// Under several processes, every rank calls it.
-SG_DETAIL_COLD inline void load_checkpoint(const std::filesystem::path& path, const std::vector<Part>& parts) {
+SG_DETAIL_OUTLINE inline void load_checkpoint(const std::filesystem::path& path, const std::vector<Part>& parts) {
   constexpr const char* op = "io::load_checkpoint";
   const std::set<std::string> names = detail::part_names(op, parts);
   const detail::CheckpointFile checkpoint(op, path);
@@ -227,7 +227,7 @@ SG_DETAIL_COLD inline void load_checkpoint(const std::filesystem::path& path, co
 }
 
 /// Reads one part of a checkpoint, such as the model's weights, and no other.
-SG_DETAIL_COLD inline StateDict load_part(const std::filesystem::path& path, const std::string& name) {
+SG_DETAIL_OUTLINE inline StateDict load_part(const std::filesystem::path& path, const std::string& name) {
   const detail::CheckpointFile checkpoint("io::load_part", path);
   if (!checkpoint.parts().contains(name)) {
     checkpoint.file().fail("it has no part ", detail::in_quotes(name), ", only [",

@@ -25,7 +25,7 @@ inline constexpr Index file_chunk = Index{1} << 20;
 SG_DETAIL_COLD inline std::string last_system_error() { return std::generic_category().message(errno); }
 
 /// Text from a file, made short and printable for a message.
-SG_DETAIL_COLD inline std::string excerpt(std::string_view words) {
+SG_DETAIL_OUTLINE inline std::string excerpt(std::string_view words) {
   std::size_t end = std::min<std::size_t>(words.size(), 200);
   while (end > 0 && end < words.size() && (words[end] & 0xC0) == 0x80) --end;  // not inside a UTF-8 character
   std::string out(words.substr(0, end));
@@ -35,7 +35,7 @@ SG_DETAIL_COLD inline std::string excerpt(std::string_view words) {
   return end < words.size() ? out + "..." : out;
 }
 
-SG_DETAIL_COLD inline std::string in_quotes(std::string_view name) { return '"' + excerpt(name) + '"'; }
+SG_DETAIL_OUTLINE inline std::string in_quotes(std::string_view name) { return '"' + excerpt(name) + '"'; }
 
 /// Owns a POSIX file descriptor, or -1.
 class Descriptor {

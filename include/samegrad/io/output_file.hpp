@@ -25,7 +25,7 @@ namespace samegrad::detail {
 /// Writes to a draft beside the target, which `commit` renames. Without a `commit` the draft is removed.
 class OutputFile {
  public:
-  SG_DETAIL_COLD OutputFile(const char* op, std::filesystem::path path) : op_(op), path_(std::move(path)) {
+  SG_DETAIL_OUTLINE OutputFile(const char* op, std::filesystem::path path) : op_(op), path_(std::move(path)) {
     find_target();
     // One name for each target, so that the next save clears away the draft of one that was killed.
     draft_ =
@@ -49,7 +49,7 @@ class OutputFile {
   }
   void write(std::string_view bytes) { write(bytes.data(), static_cast<Index>(bytes.size())); }
 
-  SG_DETAIL_COLD void commit() {
+  SG_DETAIL_OUTLINE void commit() {
     if (::fsync(descriptor_.get()) != 0) fail("cannot write it: ", last_system_error());
     if (!is_draft(descriptor_)) fail("another process removed the unfinished ", draft_.string());
     if (::rename(draft_.c_str(), target_.c_str()) != 0) fail("cannot replace it: ", last_system_error());
@@ -65,7 +65,7 @@ class OutputFile {
 
  private:
   // A symbolic link stays a link, and the file that it names keeps its permissions.
-  SG_DETAIL_COLD void find_target() {
+  SG_DETAIL_OUTLINE void find_target() {
     namespace fs = std::filesystem;
     std::error_code error;
     target_ = fs::absolute(path_, error);
@@ -81,7 +81,7 @@ class OutputFile {
   }
 
   // Whoever writes a draft holds a lock on it, so saves to one path take turns, and an unlocked draft is a leftover.
-  SG_DETAIL_COLD bool claim_draft() {
+  SG_DETAIL_OUTLINE bool claim_draft() {
     descriptor_ = Descriptor(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode_.value_or(0666)));
     if (descriptor_) {
       if (mode_) ::fchmod(descriptor_.get(), *mode_);

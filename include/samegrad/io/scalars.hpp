@@ -12,14 +12,14 @@
 namespace samegrad::detail {
 
 template <class T>
-SG_DETAIL_COLD void set_scalar(StateDict& state, const std::string& name, T value) {
+SG_DETAIL_OUTLINE void set_scalar(StateDict& state, const std::string& name, T value) {
   adopt(state, name, to_array(kind_of<T, Cpu>, host_scalar(value)));
 }
 
 /// Throws unless the state is exactly these 0-d tensors of dtype `T`.
 template <class T, std::size_t count>
-SG_DETAIL_COLD std::array<T, count> get_scalars(const char* op, const StateDict& state,
-                                                const std::array<const char*, count>& names) {
+SG_DETAIL_OUTLINE std::array<T, count> get_scalars(const char* op, const StateDict& state,
+                                                   const std::array<const char*, count>& names) {
   std::array<T, count> values{};
   for (std::size_t i = 0; i < count; ++i) {
     if (!state.contains(names[i])) fail(op, "the state lacks ", in_quotes(names[i]));

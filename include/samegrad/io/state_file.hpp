@@ -14,14 +14,14 @@
 namespace samegrad {
 namespace detail {
 
-SG_DETAIL_COLD inline void write_state(const char* op, const std::filesystem::path& path, const StateDict& state) {
+SG_DETAIL_OUTLINE inline void write_state(const char* op, const std::filesystem::path& path, const StateDict& state) {
   std::vector<NamedHostArray> tensors;
   for (const std::string& name : state.keys()) tensors.push_back({name, to_host(op, stored(state, name))});
   write_safetensors(op, path, tensors, state.metadata);
 }
 
 /// Adds the tensors and metadata whose names start with `prefix`, less that prefix.
-SG_DETAIL_COLD inline void read_state(const SafetensorsFile& file, std::string_view prefix, StateDict& state) {
+SG_DETAIL_OUTLINE inline void read_state(const SafetensorsFile& file, std::string_view prefix, StateDict& state) {
   for (const SafetensorsFile::Entry& entry : file.entries()) {
     if (!entry.name.starts_with(prefix)) continue;
     const HostArray host = file.read(entry);
@@ -44,7 +44,7 @@ inline void save(const std::filesystem::path& path, const StateDict& state) {
 
 /// Reads a safetensors file, or all the shards of an index whose name ends in `.json`. Integer dtypes that tensors do
 /// not have are widened. A damaged or inconsistent file throws before any tensor is allocated.
-SG_DETAIL_COLD inline StateDict load(const std::filesystem::path& path) {
+SG_DETAIL_OUTLINE inline StateDict load(const std::filesystem::path& path) {
   StateDict state;
   const auto read = [&](const detail::SafetensorsFile& file) { detail::read_state(file, "", state); };
   if (path.extension() == ".json") {

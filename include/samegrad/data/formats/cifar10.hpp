@@ -13,7 +13,7 @@
 
 namespace samegrad::detail {
 
-SG_DETAIL_COLD inline std::vector<InputFile> open_cifar10(std::filesystem::path folder, bool train) {
+SG_DETAIL_OUTLINE inline std::vector<InputFile> open_cifar10(std::filesystem::path folder, bool train) {
   constexpr const char* op = "data::load_cifar10";
   std::error_code ignored;  // whatever is wrong with the folder shows when a file is opened
   if (is_regular_file(folder, ignored)) fail(op, folder.string(), ": it is a file; give the unpacked folder");

@@ -22,7 +22,7 @@ inline constexpr std::size_t max_json_depth = 32;
 
 /// What is wrong with `source`, or "". A tree takes many times the memory of its text, so this reads through it and
 /// keeps no value. It also catches what the parser would let pass: a repeated key, and anything after a NUL.
-SG_DETAIL_COLD inline std::string json_problem(const std::string& source) {
+SG_DETAIL_OUTLINE inline std::string json_problem(const std::string& source) {
   if (std::ssize(source) > max_json_bytes) return text("it has over ", max_json_bytes, " bytes");
   if (source.find('\0') != std::string::npos) return "it holds a NUL byte";
   std::vector<std::set<std::string>> keys;  // of each open object or array

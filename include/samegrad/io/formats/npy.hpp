@@ -32,7 +32,7 @@ class NpyHeader {
   StoredArray array;
   bool fortran_order = false;
 
-  SG_DETAIL_COLD NpyHeader(const InputFile& file, std::string_view source) : file_(file), rest_(source) {
+  SG_DETAIL_OUTLINE NpyHeader(const InputFile& file, std::string_view source) : file_(file), rest_(source) {
     array.label = "the array";
     std::set<std::string_view> keys;
     expect("{");
@@ -49,7 +49,7 @@ class NpyHeader {
   }
 
  private:
-  SG_DETAIL_COLD void parse_value(std::string_view key) {
+  SG_DETAIL_OUTLINE void parse_value(std::string_view key) {
     if (key == "descr") {
       parse_dtype();
     } else if (key == "shape") {
@@ -62,7 +62,7 @@ class NpyHeader {
     }
   }
 
-  SG_DETAIL_COLD void parse_dtype() {
+  SG_DETAIL_OUTLINE void parse_dtype() {
     if (accept("[")) file_.fail("it holds a structured array; save each field by itself");
     const std::string_view descr = string();
     const bool has_order = descr.find_first_of("<>|=") == 0;
@@ -73,7 +73,7 @@ class NpyHeader {
     if (array.encoding == nullptr) file_.fail("it has the unsupported dtype ", in_quotes(descr));
   }
 
-  SG_DETAIL_COLD void parse_shape() {
+  SG_DETAIL_OUTLINE void parse_shape() {
     expect("(");
     while (!accept(")")) {
       std::uint64_t extent = 0;

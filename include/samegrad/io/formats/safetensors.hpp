@@ -23,7 +23,7 @@ class SafetensorsFile {
     std::string name;
   };
 
-  SG_DETAIL_COLD SafetensorsFile(const char* op, const std::filesystem::path& path) : file_(op, path) {
+  SG_DETAIL_OUTLINE SafetensorsFile(const char* op, const std::filesystem::path& path) : file_(op, path) {
     const std::string header = read_header();
     if (const std::string problem = json_problem(header); !problem.empty()) {
       file_.fail("cannot read its JSON header: ", problem);
@@ -51,7 +51,7 @@ class SafetensorsFile {
   HostArray read(const Entry& entry) const { return read_array(file_, entry, entry.encoding->dtype); }
 
  private:
-  SG_DETAIL_COLD std::string read_header() const {
+  SG_DETAIL_OUTLINE std::string read_header() const {
     const std::string start = file_.read_up_to(0, 8 + 4096);
     const std::size_t first = start.find_first_not_of(" \t\r\n", 8);
     const std::uint64_t length = start.size() < 8 ? 0 : little_endian(start.data(), 8);
@@ -65,7 +65,7 @@ class SafetensorsFile {
     return file_.read_up_to(8, static_cast<Index>(length));
   }
 
-  SG_DETAIL_COLD void parse_metadata(const Json& metadata) {
+  SG_DETAIL_OUTLINE void parse_metadata(const Json& metadata) {
     if (!metadata.is_object() && !metadata.is_null()) file_.fail(metadata_key, " must be an object");
     for (auto item = metadata.begin(); item != metadata.end(); ++item) {
       if (!item->is_string()) file_.fail("the metadata ", in_quotes(item.key()), " must be a string");
@@ -73,7 +73,7 @@ class SafetensorsFile {
     }
   }
 
-  SG_DETAIL_COLD Entry parse_entry(const std::string& name, const Json& fields) const {
+  SG_DETAIL_OUTLINE Entry parse_entry(const std::string& name, const Json& fields) const {
     Entry entry;
     entry.name = name;
     entry.label = "the tensor " + in_quotes(name);
@@ -99,8 +99,8 @@ class SafetensorsFile {
     return entry;
   }
 
-  SG_DETAIL_COLD std::vector<std::uint64_t> whole_numbers(const Entry& entry, const Json& fields,
-                                                          const char* field) const {
+  SG_DETAIL_OUTLINE std::vector<std::uint64_t> whole_numbers(const Entry& entry, const Json& fields,
+                                                             const char* field) const {
     const Json& list = member(fields, field);
     std::vector<std::uint64_t> numbers;
     for (const Json& number : list) {
@@ -112,7 +112,7 @@ class SafetensorsFile {
     return numbers;
   }
 
-  SG_DETAIL_COLD void check_coverage() const {
+  SG_DETAIL_OUTLINE void check_coverage() const {
     Index end = data_begin_;
     for (const Entry& entry : entries_) {
       if (entry.offset < end) file_.fail(entry.label, " overlaps the tensor before it");
@@ -134,7 +134,7 @@ struct NamedHostArray {
 };
 
 /// `words` as a JSON string.
-SG_DETAIL_COLD inline std::string json_string(const OutputFile& file, const std::string& words) {
+SG_DETAIL_OUTLINE inline std::string json_string(const OutputFile& file, const std::string& words) {
   try {
     return Json(words).dump();
   } catch (const Json::type_error& error) {
@@ -142,9 +142,9 @@ SG_DETAIL_COLD inline std::string json_string(const OutputFile& file, const std:
   }
 }
 
-SG_DETAIL_COLD inline void write_safetensors(const char* op, const std::filesystem::path& path,
-                                             const std::vector<NamedHostArray>& tensors,
-                                             const std::map<std::string, std::string>& metadata) {
+SG_DETAIL_OUTLINE inline void write_safetensors(const char* op, const std::filesystem::path& path,
+                                                const std::vector<NamedHostArray>& tensors,
+                                                const std::map<std::string, std::string>& metadata) {
   OutputFile file(op, path);
   const auto add = [&](std::string& members, const std::string& key, const std::string& value) {
     members += text(members.empty() ? "" : ",", json_string(file, key), ":", value);

@@ -15,7 +15,7 @@ namespace samegrad::detail {
 /// An index that has been checked against the header of every shard.
 class ShardIndex {
  public:
-  SG_DETAIL_COLD ShardIndex(const char* op, const std::filesystem::path& path) : file_(op, path) {
+  SG_DETAIL_OUTLINE ShardIndex(const char* op, const std::filesystem::path& path) : file_(op, path) {
     if (file_.size() > max_json_bytes) file_.fail("it has ", file_.size(), " bytes, and the limit is ", max_json_bytes);
     const std::string source = file_.read_up_to(0, file_.size());
     if (const std::string problem = json_problem(source); !problem.empty()) file_.refuse(kind, problem);
@@ -30,7 +30,7 @@ class ShardIndex {
   }
 
   /// Only one shard is open at a time, since there may be more than a process can open.
-  SG_DETAIL_COLD void for_each_shard(FunctionRef<void(const SafetensorsFile&)> visit) const {
+  SG_DETAIL_OUTLINE void for_each_shard(FunctionRef<void(const SafetensorsFile&)> visit) const {
     for (const auto& [name, listed] : shards_) {
       const SafetensorsFile shard(file_.op(), locate(name));
       std::set<std::string> absent = listed;
@@ -45,7 +45,7 @@ class ShardIndex {
  private:
   static constexpr const char* kind = "an index of safetensors files";
 
-  SG_DETAIL_COLD std::filesystem::path locate(const std::string& name) const {
+  SG_DETAIL_OUTLINE std::filesystem::path locate(const std::string& name) const {
     const std::filesystem::path relative(name);
     if (name.find('\0') != std::string::npos || relative.is_absolute() ||
         std::find(relative.begin(), relative.end(), "..") != relative.end()) {
