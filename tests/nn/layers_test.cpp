@@ -35,7 +35,7 @@ TEST_CASE("layers without state are their functions") {
   check(nn::ReLU<double, Device>{}, relu(x));
   check(nn::Tanh<double, Device>{}, tanh(x));
   check(nn::GELU<double, Device>{}, gelu(x));
-  check(nn::LeakyReLU<double, Device>{0.2}, leaky_relu(x, 0.2));
+  check(nn::LeakyReLU<double, Device>(0.2), leaky_relu(x, 0.2));
   check(nn::ELU<double, Device>{2}, elu(x, 2));
   check(nn::Softplus<double, Device>{2, 3}, softplus(x, 2, 3));
   check(nn::Hardtanh<double, Device>{}, hardtanh(x));

@@ -38,6 +38,9 @@ struct LeakyReLU final {
   double negative_slope = 0.01;
   SG_MODULE(negative_slope)
 
+  LeakyReLU() = default;
+  explicit LeakyReLU(double slope) : negative_slope(slope) {}
+
   Activation<P, D> forward(const Activation<P, D>& x) const { return leaky_relu(x, negative_slope); }
   std::string extra_repr() const { return detail::text(negative_slope); }
 };
@@ -46,6 +49,9 @@ template <class P, class D>
 struct ELU final {
   double alpha = 1;
   SG_MODULE(alpha)
+
+  ELU() = default;
+  explicit ELU(double scale) : alpha(scale) {}
 
   Activation<P, D> forward(const Activation<P, D>& x) const { return elu(x, alpha); }
   std::string extra_repr() const { return detail::text(alpha); }
@@ -57,6 +63,9 @@ struct Softplus final {
   double threshold = 20;
   SG_MODULE(beta, threshold)
 
+  Softplus() = default;
+  explicit Softplus(double sharpness, double linear_above = 20) : beta(sharpness), threshold(linear_above) {}
+
   Activation<P, D> forward(const Activation<P, D>& x) const { return softplus(x, beta, threshold); }
   std::string extra_repr() const { return detail::text(beta, ", ", threshold); }
 };
@@ -66,6 +75,9 @@ struct Hardtanh final {
   double min_val = -1;
   double max_val = 1;
   SG_MODULE(min_val, max_val)
+
+  Hardtanh() = default;
+  explicit Hardtanh(double low, double high = 1) : min_val(low), max_val(high) {}
 
   Activation<P, D> forward(const Activation<P, D>& x) const { return hardtanh(x, min_val, max_val); }
   std::string extra_repr() const { return detail::text(min_val, ", ", max_val); }

@@ -24,6 +24,9 @@ struct Flatten final {
   std::int64_t end_dim = -1;
   SG_MODULE(start_dim, end_dim)
 
+  Flatten() = default;
+  explicit Flatten(detail::Count start, detail::Count end = -1) : start_dim(start.value), end_dim(end.value) {}
+
   Activation<P, D> forward(const Activation<P, D>& x) const { return x.flatten(start_dim, end_dim); }
   std::string extra_repr() const { return detail::text(start_dim, ", ", end_dim); }
 };
