@@ -74,7 +74,7 @@ template <class = void>
 const Array& stored(const StateDict& state, std::string_view name);
 /// `set`, with no copy: `value` is row-major in host memory, and nothing else will write to it.
 template <class = void>
-void adopt(StateDict& state, std::string_view name, Array value);
+SG_DETAIL_OUTLINE void adopt(StateDict& state, std::string_view name, Array value);
 
 }  // namespace detail
 
@@ -202,7 +202,7 @@ const Array& stored(const StateDict& state, std::string_view name) {
 }
 
 template <class>
-SG_DETAIL_OUTLINE void adopt(StateDict& state, std::string_view name, Array value) {
+void adopt(StateDict& state, std::string_view name, Array value) {
   if (const auto found = state.positions_.find(name); found != state.positions_.end()) {
     state.entries_[found->second].array = std::move(value);
   } else {
