@@ -50,8 +50,9 @@ struct Refinement {
 
   template <class X>
   Tensor<X, D> counter(std::size_t offset) const {
-    const Form form{kind_of<X, D>, entry.slot.device(), unsplit, {}, {}, {}};
-    return wrap<X, D>({form, entry.slot.storage(), static_cast<Index>(offset / sizeof(X)), {}});
+    Array value(Form{kind_of<X, D>, entry.slot.device(), unsplit, {}, {}, {}}, entry.slot.storage());
+    value.offset = static_cast<Index>(offset / sizeof(X));
+    return wrap<X, D>(std::move(value));
   }
 };
 
