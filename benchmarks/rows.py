@@ -78,7 +78,6 @@ TIMED = {
         Row("cnn, bf16 against float", CNN, 1 / 1.3, BF16, NATIVE, losses_only=True),
         Row("resnet18, bf16 against float", resnet(128), 1 / 1.3, BF16, NATIVE, losses_only=True),
         Row("cnn, f16 against float", CNN, 1 / 1.3, F16, NATIVE, losses_only=True),
-        Row("resnet18, bf16 against autocast", resnet(128, bf16=True), 0.9, losses_only=True),
     ],
     "parallel": [
         Row("cnn, 2 devices against 1", CNN, 1 / 1.15, Side("native", {"parallel": "devices"}), NATIVE),

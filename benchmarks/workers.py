@@ -14,24 +14,32 @@ import os
 import re
 import signal
 import subprocess
+import tempfile
 from pathlib import Path
 from typing import Any
 
-# Ranks talk through shared memory, and every one of them reads the requests.
+# Ranks talk through shared memory.
 MPIRUN = (
-    "mpirun --allow-run-as-root --oversubscribe --bind-to none --stdin all --mca pml ob1 --mca btl self,vader "
-    "--mca btl_vader_single_copy_mechanism none --mca oob_tcp_if_include lo --mca plm isolated"
+    "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader "
+    "--mca btl_vader_single_copy_mechanism none --mca oob_tcp_if_include lo --mca plm isolated "
+    "--mca ess_base_forward_signals none"
 )
 
 
 class Worker:
     def __init__(self, command: list[str], environment: dict[str, str], ranks: int = 1) -> None:
-        self.ranks = ranks
+        # mpirun feeds only its first rank, so each reads its requests from a named pipe.
+        self.folder = tempfile.TemporaryDirectory()
+        self.requests = []
+        for rank in range(ranks):
+            os.mkfifo(pipe := f"{self.folder.name}/{rank}")
+            self.requests.append(os.open(pipe, os.O_RDWR))
+        command = ["sh", "-c", 'exec "$@" <"$0/${OMPI_COMM_WORLD_RANK:-0}"', self.folder.name, *command]
         if ranks > 1:
             command = [*MPIRUN.split(), "-np", str(ranks), *command]
         self.process = subprocess.Popen(
             command,
-            stdin=subprocess.PIPE,
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             text=True,
             env=os.environ | environment,
@@ -40,10 +48,11 @@ class Worker:
 
     def ask(self, **request: Any) -> dict[str, Any]:
         """Lets the worker run for one request. Idle threads spin, which would slow the other side."""
-        assert self.process.stdin and self.process.stdout
+        assert self.process.stdout
         self.signal(signal.SIGCONT)
-        print(json.dumps(request), file=self.process.stdin, flush=True)
-        lines = [self.process.stdout.readline() for _ in range(self.ranks)]
+        for pipe in self.requests:
+            os.write(pipe, f"{json.dumps(request)}\n".encode())
+        lines = [self.process.stdout.readline() for _ in self.requests]
         if not all(lines):
             raise SystemExit(f"a worker failed on {json.dumps(request)}; its own message is above")
         self.signal(signal.SIGSTOP)
@@ -64,3 +73,6 @@ class Worker:
     def close(self) -> None:
         self.signal(signal.SIGKILL)
         self.process.wait()
+        for pipe in self.requests:
+            os.close(pipe)
+        self.folder.cleanup()
