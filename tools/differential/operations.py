@@ -82,6 +82,11 @@ def clamp(c: Case, x: Tensor) -> Tensor:
     return x.clamp(c.arg(c.rng.randint(0, 1) + offset), c.arg(c.rng.randint(0, 5) + offset))
 
 
+def fused(c: Case) -> Tensor:
+    x, y, z = c.variables(3)
+    return (torch.tanh(x * y + 1) - z / 2).sum()
+
+
 def matmul(c: Case) -> Tensor:
     batch, inner = c.shape(0, 2), c.extent()
     left = [inner] if c.chance(0.15) else [*c.broadcastable(batch), c.extent(), inner]
@@ -252,7 +257,7 @@ FLOATS: dict[str, Operation] = {
     **broadcasting(2, "div pow atan2 logaddexp remainder isclose"),
     "pow_number": on_any(lambda c, x: x ** c.one_of(-2, -1, -0.5, 0, 0.5, 1, 1.5, 2, 3, 4)),
     **broadcasting(3, "lerp"),
-    "fused": lambda c: (lambda x, y, z: (torch.tanh(x * y + 1) - z / 2).sum())(*c.variables(3)),
+    "fused": fused,
     **reducing("mean logsumexp"),
     **along("prod", Case.flag),
     "var": on_any(lambda c, x: x.var(c.dims(x.dim()), keepdim=c.flag(), correction=c.between(0, 2))),
