@@ -49,10 +49,11 @@ class WidenedOperand {
   const GemmOperand<float>& operand() const { return operand_; }
 
  private:
+  using Stride = Index GemmOperand<float>::*;
   struct Dim {
     Index size;
     Index stride;
-    Index GemmOperand<float>::*copy_stride;
+    Stride copy_stride;
   };
 
   // Sorts the dimensions innermost first, sets the copy's strides, and returns its size.
