@@ -18,7 +18,8 @@
 
 // Keeps shared machinery out of its many callers, which is most of what makes the library quick to compile.
 #define SG_DETAIL_OUTLINE __attribute__((noinline))
-// The same for code that runs once in a while, which is then compiled for size, and sooner.
+// The same for code that only runs on the way to an error. g++ compiles for size whatever leads to a call of it, so on
+// any other path it would slow the user's own function.
 #define SG_DETAIL_COLD __attribute__((noinline, cold))
 
 // Before a loop whose loads a GPU thread should have in flight together.

@@ -92,7 +92,7 @@ class OptimizerState {
   }
 
   /// Adds parameters to group 0 if they are the first, and otherwise to a new group.
-  SG_DETAIL_COLD void add(const std::vector<NamedTensor>& added) {
+  SG_DETAIL_OUTLINE void add(const std::vector<NamedTensor>& added) {
     if (added.empty()) fail(name, "there are no parameters in the list");
     std::vector<NamedTensor> all = parameters;
     all.insert(all.end(), added.begin(), added.end());
@@ -111,7 +111,7 @@ class OptimizerState {
 
   /// Moves the chosen parameters from group 0 to a new group.
   template <class = void>
-  SG_DETAIL_COLD void regroup(FunctionRef<bool(const NamedTensor&)> choose) {
+  SG_DETAIL_OUTLINE void regroup(FunctionRef<bool(const NamedTensor&)> choose) {
     std::vector<std::size_t> next = group_of;
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       if (!choose(parameters[i])) continue;
@@ -124,7 +124,7 @@ class OptimizerState {
   }
 
   template <class = void>
-  SG_DETAIL_COLD void regroup(const std::vector<std::string>& paths) {
+  SG_DETAIL_OUTLINE void regroup(const std::vector<std::string>& paths) {
     const auto under = [](const NamedTensor& parameter, const std::string& path) {
       return parameter.name == path || parameter.name.starts_with(path + ".");
     };
@@ -174,7 +174,7 @@ class OptimizerState {
 
   /// Each group that has parameters, and the prefix of its keys. That holds its least name, so order does not matter.
   template <class = void>
-  SG_DETAIL_COLD std::vector<std::pair<std::size_t, std::string>> group_keys() const {
+  SG_DETAIL_OUTLINE std::vector<std::pair<std::size_t, std::string>> group_keys() const {
     std::vector<const std::string*> least(groups.size());
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       const std::string*& own = least[group_of[i]];
@@ -209,7 +209,7 @@ class OptimizerState {
   // and only then changes anything. They are not virtual, so that a program which never saves does not compile them.
 
   template <class Derived>
-  SG_DETAIL_COLD StateDict state_dict() const {
+  SG_DETAIL_OUTLINE StateDict state_dict() const {
     StateDict out;
     for (const auto& group : group_keys()) {
       OptionBytes copy = groups[group.first].options;
@@ -220,7 +220,7 @@ class OptimizerState {
   }
 
   template <class Derived>
-  SG_DETAIL_COLD void load_state_dict(const StateDict& state) {
+  SG_DETAIL_OUTLINE void load_state_dict(const StateDict& state) {
     SavedState saved(name, state);
     std::vector<Group> loaded = groups;
     for (const auto& group : group_keys()) {

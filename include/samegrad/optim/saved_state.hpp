@@ -31,7 +31,7 @@ class SavedState {
   }
 
   /// With no check of its value.
-  SG_DETAIL_COLD double any_number(const std::string& key) {
+  SG_DETAIL_OUTLINE double any_number(const std::string& key) {
     require(key);
     const Array& a = stored(state_, key);
     const Dtype dtype = a.kind->dtype;
@@ -54,7 +54,7 @@ class SavedState {
   void ignore(const std::string& key) { used_.insert(key); }
 
   template <class = void>
-  SG_DETAIL_COLD void finish() const {
+  SG_DETAIL_OUTLINE void finish() const {
     restore(state_.renamed([&](const std::string& key) { return used_.contains(key) ? "" : key; }), targets_, {}, op_);
   }
 
