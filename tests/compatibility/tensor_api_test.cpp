@@ -158,6 +158,8 @@ inline void indexing(const Floats& x, const Longs& i, const Mask& m) {
 inline void dense(const Floats& x, const Mask& m) {
   const sg::Spatial<2> two{2, 2};
   gives<Floats>(matmul(x, x), linear(x, x), linear(x, x, x), softmax(x, 0), log_softmax(x, 0));
+  gives<Floats>(dot(x, x), mm(x, x), bmm(x, x), outer(x, x), normalize(x, {.p = 2, .dim = 0, .eps = 1}),
+                cosine_similarity(x, x, {.dim = 0, .eps = 1}));
   gives<Floats>(dropout(x, 0.5, true), dropout2d(x, 0.5, true));
   gives<Floats>(
       conv1d(x, x), conv1d(x, x, x, sg::ConvOptions<1>{}), conv2d(x, x), conv_transpose2d(x, x),

@@ -82,6 +82,7 @@ inline const std::vector<RandomOperation>& random_operations() {
       OP(matmul(x.flatten(1), p.like(x).flatten(1).t())),
       OP(matmul(x.flatten(1).t(), p.like(x).flatten(1))),
       OP(matmul(x.flatten(), p.like(x).flatten())),
+      OP(cosine_similarity(p.distinct(x), p.distinct(p.operand(x)), {.dim = d})),
       OP(conv2d(x, p.weight({3, c, 3, 3}), p.weight({3}), {.stride = 1 + p.below(2), .padding = 1})),
       OP(conv2d(x, p.weight({c, 1, 1, 3}), {.padding = {0, 2}, .dilation = 2, .groups = c})),
       OP(conv2d(p.weight({2, c, x.size(2), x.size(3) + 1}), x)),

@@ -11,3 +11,4 @@
 #include "samegrad/ops/linear.hpp"
 #include "samegrad/ops/pool.hpp"
 #include "samegrad/ops/softmax.hpp"
+#include "samegrad/ops/vectors.hpp"
