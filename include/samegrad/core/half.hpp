@@ -30,7 +30,7 @@ struct Bfloat16Format {
   template <class U, class F>
   SG_HOST_DEVICE SG_DETAIL_INLINE static U narrow(F value) {
     const U bits = bits_as<U>(value);
-    return (bits & 0x7fffffffU) > 0x7f800000U ? (bits >> 16) | 0x40U : (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
+    return (value != value ? bits | 0x400000U : bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
   }
 };
 

@@ -142,6 +142,25 @@ TEST_CASE("convolution kernels match plain loops across their blocks") {
   }
 }
 
+TEST_CASE("convolution into a few channels matches plain loops, NaN included") {
+  for (const ConvShape& shape : std::vector<ConvShape>{{2, 17, 3, 1, same3(9), {8, 5, 1, 2}},
+                                                       {2, 16, 1, 1, {5, 3, 1, 4, 2}, {6, 2, 1, 3}},  // only padding
+                                                       {3, 4, 19, 1, {13, 7, 2, 3}, {9, 2, 3}},       // the gradient
+                                                       {2, 16, 2, 1, {66, 2}, {67, 1}}}) {            // several blocks
+    Problem<float> problem{shape};
+    problem.check();
+    problem.input[70] = float(nan);
+    problem.check();
+  }
+  Problem<double>{{2, 17, 4, 1, same3(5), same3(6)}}.check();
+}
+
+TEST_CASE("a 16-bit convolution takes a large batch in parts") {
+  const ConvShape shape{3, 1, 1, 1, {1200, 1, 600}, {900, 2, 450}};
+  REQUIRE(sg::detail::cpu::blocked::images_at_once(shape) == 2);
+  Problem<sg::bf16>{shape}.check();
+}
+
 TEST_CASE("Winograd's kernels match plain loops at every edge") {
   for (const ConvShape& shape : std::vector<ConvShape>{
            {3, 16, 16, 1, same3(8), same3(8)},
@@ -192,6 +211,7 @@ TEST_CASE("the direct algorithm can be chosen, and is exact on small integers") 
 TEST_CASE("convolution kernels give the same bits on any number of threads") {
   for (const ConvShape& shape : std::vector<ConvShape>{{3, 33, 40, 1, {9, 3, 2, 1}, {7, 3, 2, 1}},
                                                        {2, 1, 6, 1, same3(47), same3(45)},
+                                                       {2, 20, 3, 1, same3(21), same3(19)},
                                                        {3, 40, 40, 40, same3(15), same3(15)},
                                                        {2, 34, 35, 1, same3(8), same3(12)}}) {
     const Problem<float> problem{shape};

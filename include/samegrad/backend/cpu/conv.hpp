@@ -9,6 +9,7 @@
 #include "samegrad/backend/cpu/blocked/conv_depthwise.hpp"
 #include "samegrad/backend/cpu/blocked/conv_direct.hpp"
 #include "samegrad/backend/cpu/blocked/conv_direct_weight.hpp"
+#include "samegrad/backend/cpu/blocked/conv_scatter.hpp"
 #include "samegrad/backend/cpu/blocked/conv_winograd.hpp"
 #include "samegrad/backend/cpu/blocked/merged_groups.hpp"
 #include "samegrad/backend/cpu/blocked/product.hpp"
@@ -75,6 +76,7 @@ SG_DETAIL_OUTLINE void convolve(const Gather<T>& gather) {
                                  .c_row_stride = weight.cols,
                                  .bias = gather.bias});
   }
+  if (suits_scatter(gather)) return ScatterConvolution<T>(gather).run();
   if (const MergedGroups merged(shape); merged.merges() && convolve_merged(gather, merged)) return;
   convolve_groups(gather);
 }
@@ -115,32 +117,55 @@ SG_DETAIL_OUTLINE void weight_gradient(const ConvBackwardWeightArgs<T>& args) {
   merged.extract(wide.data(), args.grad_weight);
 }
 
-template <Half16 H>
-SG_DETAIL_OUTLINE void convolve(const Gather<H>& gather) {
-  const ConvShape& shape = gather.shape;
-  const Index inputs = input_pixels(shape) * shape.in_channels;
-  const Index outputs = output_pixels(shape) * shape.out_channels;
-  const Widened source(gather.source, gather.backward ? outputs : inputs);
-  const Widened weight(gather.weight, weight_count(shape));
-  const Widened bias(gather.bias, shape.out_channels);
-  const Index count = gather.backward ? inputs : outputs;
-  const Scratch<float> dest(count);
-  convolve<float>({shape, gather.backward, source.data(), weight.data(), bias.data(), dest.data()});
-  convert(dest.data(), gather.dest, count);
+/// The images of a 16-bit batch to widen at a time: few enough to stay in the cache, yet much larger than the weights.
+inline Index images_at_once(const ConvShape& shape) {
+  const Index image = shape.height.input * shape.width.input * shape.in_channels +
+                      shape.height.output() * shape.width.output() * shape.out_channels;
+  const Index most = ceil_div(std::max(Index{1} << 21, 16 * weight_count(shape)), image);
+  return even_step(std::max<Index>(shape.batch, 1), most, 1);
 }
 
 template <Half16 H>
-SG_DETAIL_OUTLINE void weight_gradient(const ConvBackwardWeightArgs<H>& args) {
-  const ConvShape& shape = args.shape;
-  const Widened input(args.input, input_pixels(shape) * shape.in_channels);
-  const Widened grad_output(args.grad_output, output_pixels(shape) * shape.out_channels);
-  const Scratch<float> grad_weight(weight_count(shape));
-  const Scratch<float> grad_bias(shape.out_channels);
-  const bool has_bias = args.grad_bias != nullptr;
-  weight_gradient<float>(
-      {shape, input.data(), grad_output.data(), grad_weight.data(), has_bias ? grad_bias.data() : nullptr});
-  convert(grad_weight.data(), args.grad_weight, weight_count(shape));
-  if (has_bias) convert(grad_bias.data(), args.grad_bias, shape.out_channels);
+SG_DETAIL_OUTLINE void convolve(const Gather<H>& whole) {
+  const Widened weight(whole.weight, weight_count(whole.shape));
+  const Widened bias(whole.bias, whole.shape.out_channels);
+  const Index step = images_at_once(whole.shape);
+  Gather<H> some = whole;
+  for (Index first = 0; first < whole.shape.batch; first += step) {
+    some.shape.batch = std::min(step, whole.shape.batch - first);
+    const Index reads = some.source_pixels() * some.source_channels();
+    const Index writes = some.dest_pixels() * some.dest_channels();
+    const Widened source(some.source, reads);
+    const Scratch<float> dest(writes);
+    convolve<float>({some.shape, some.backward, source.data(), weight.data(), bias.data(), dest.data()});
+    convert(dest.data(), some.dest, writes);
+    some.source += reads;
+    some.dest += writes;
+  }
+}
+
+template <Half16 H>
+SG_DETAIL_OUTLINE void weight_gradient(const ConvBackwardWeightArgs<H>& whole) {
+  const Index weights = weight_count(whole.shape);
+  const Index size = weights + (whole.grad_bias != nullptr ? whole.shape.out_channels : 0);
+  const Index step = images_at_once(whole.shape);
+  const Scratch<float> total(size);  // the weight's gradient, then the bias's
+  const Scratch<float> term(whole.shape.batch > step ? size : 0);
+  ConvBackwardWeightArgs<H> some = whole;
+  for (Index first = 0; first == 0 || first < whole.shape.batch; first += step) {
+    some.shape.batch = std::min(step, whole.shape.batch - first);
+    const Index inputs = input_pixels(some.shape) * some.shape.in_channels;
+    const Index outputs = output_pixels(some.shape) * some.shape.out_channels;
+    const Widened input(some.input, inputs);
+    const Widened grad_output(some.grad_output, outputs);
+    float* const to = first == 0 ? total.data() : term.data();
+    weight_gradient<float>({some.shape, input.data(), grad_output.data(), to, size > weights ? to + weights : nullptr});
+    for (Index i = 0; first > 0 && i < size; ++i) total[i] += term[i];
+    some.input += inputs;
+    some.grad_output += outputs;
+  }
+  convert(total.data(), whole.grad_weight, weights);
+  convert(total.data() + weights, whole.grad_bias, size - weights);
 }
 
 }  // namespace cpu::blocked

@@ -40,8 +40,6 @@ class DirectConvolution {
   }
 
  private:
-  static constexpr Index longest_sum = 576;
-
   void run_block(Index group, Range pixels, Range cols) const {
     const Scratch<T> weights(tap_count(gather_.shape) * depth_ * multiplier_.panel_width);
     std::vector<Run> runs;

@@ -35,6 +35,7 @@ struct Gather {
 
   Index source_channels() const { return backward ? shape.out_channels : shape.in_channels; }
   Index dest_channels() const { return backward ? shape.in_channels : shape.out_channels; }
+  Index source_pixels() const { return backward ? output_pixels(shape) : input_pixels(shape); }
   Index dest_pixels() const { return backward ? input_pixels(shape) : output_pixels(shape); }
   /// The source channels that one destination channel reads.
   Index depth() const { return source_channels() / shape.groups; }

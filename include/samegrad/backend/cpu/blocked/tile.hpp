@@ -30,6 +30,9 @@ inline constexpr int max_tile_vectors = 4;
 inline constexpr Index max_lanes = 16;
 inline constexpr Index max_panel_width = max_tile_vectors * max_lanes;
 
+/// The most terms that a convolution gives one tile.
+inline constexpr Index longest_sum = 576;
+
 template <class T, int Bytes>
 inline constexpr int lanes_in = Bytes / static_cast<int>(sizeof(T));
 
