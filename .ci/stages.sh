@@ -26,12 +26,12 @@ run_stage() {
 
 # run_stages NAME...: starts them in order, `jobs` at a time, so that one fills the cores that another leaves idle.
 run_stages() {
-  local stage failed=()
+  local stage started=0 failed=()
   for stage; do
     declare -F "stage_$stage" >/dev/null || { echo "There is no stage named $stage" >&2 && return 2; }
   done
   for stage; do
-    (($(builtin jobs -rp | wc -l) < jobs)) || wait -n
+    ((++started <= jobs)) || wait -n || true
     run_stage "$stage" &
   done
   wait
