@@ -177,7 +177,7 @@ class Workloads {
 
   Step<D> adamw() const {
     const auto net = resnet<float>();
-    for (Tensor parameter : net->parameters()) parameter.set_grad(0.01 * parameter.detach() + 0.001);
+    for (const Tensor& parameter : net->parameters()) parameter.set_grad(0.01 * parameter.detach() + 0.001);
     const auto opt = std::make_shared<sg::optim::AdamW<float, D>>(net->parameters());
     return [net, opt, first = net->parameters()[0].detach()] {
       opt->step();
