@@ -26,7 +26,8 @@ class Difference:
 
 
 SKIP_TERMS = ("conv1d", "conv2d", "conv_transpose2d", "attention", "kl_div", "cross_entropy_soft")
-PIECEWISE = ("relu6", "hardtanh", "hardsigmoid", "hardswish")
+PIECEWISE = ("relu6", "hardtanh", "hardsigmoid", "hardswish", "elu")
+CHECK_WHEN_EMPTY = ("remainder_number", "floor_divide_number", "index_add", "batch_norm", "roll")
 
 
 def reason_for(d: Difference) -> str | None:
@@ -34,6 +35,8 @@ def reason_for(d: Difference) -> str | None:
         return reason_for_refusal(d)
     if d.kind == "gradient" and d.operation in ("var", "std") and d.case.arguments[2] >= reduced_count(d.case):
         return "the gradient of a variance with no degrees of freedom"
+    if d.kind == "gradient" and d.operation == "layer_norm" and is_rounding_of_cancelled_terms(d):
+        return "the gradient of an expanded input is a sum of terms that were each rounded to 16 bits"
     return None if d.kind == "shapes" or d.finite else reason_for_special_values(d)
 
 
@@ -53,7 +56,7 @@ def reason_for_special_values(d: Difference) -> str | None:
 
 def reason_for_refusal(d: Difference) -> str | None:
     shape = d.case.inputs[0].shape
-    if 0 in shape and d.operation in ("remainder_number", "floor_divide_number", "index_add", "batch_norm"):
+    if 0 in shape and d.operation in CHECK_WHEN_EMPTY:
         return "a bad argument is refused even if the tensor is empty"
     if d.operation == "group_norm" and d.kind == "PyTorch refuses" and math.prod(shape) <= d.case.arguments[0]:
         return "group_norm takes empty groups, and groups of one element"
@@ -62,6 +65,15 @@ def reason_for_refusal(d: Difference) -> str | None:
     if d.operation == "pad" and d.case.arguments[1] == 3 and min(d.case.arguments[0]) < 0:
         return "circular pad shortens first, and then repeats what is left"
     return None
+
+
+def is_rounding_of_cancelled_terms(d: Difference) -> bool:
+    """A row of one repeated element has no variance, so its terms are about 1 / sqrt(eps) each, and add up to 0."""
+    x = d.case.inputs[0]
+    is_expanded = x.stored.numel() // math.prod(x.steps) < math.prod(x.shape)
+    rounding = torch.finfo(d.case.dtype).eps / math.sqrt(1e-5) * math.prod(x.shape)
+    cancels = d.theirs.abs().max().item() < 1e-9 and d.ours.abs().max().item() < rounding
+    return is_expanded and d.case.dtype.itemsize == 2 and cancels
 
 
 def reduced_count(case: Case) -> int:
