@@ -1,7 +1,7 @@
 """Trains the CIFAR-10 and character GPT examples beside the same recipes in PyTorch, and plots both.
 
     python tools/training_curves.py torch RUNS --cifar FOLDER --text FILE
-    python tools/training_curves.py samegrad RUNS --cifar FOLDER --text FILE --programs build/examples
+    python tools/training_curves.py samegrad RUNS --cifar FOLDER --text FILE --programs build/examples/examples
     python tools/training_curves.py plot RUNS --image docs/training-curves.svg
 
 The first needs torchvision and the last matplotlib. Each run leaves a CSV file in RUNS. The two libraries draw
