@@ -7,7 +7,7 @@
 
 #include "samegrad/samegrad.hpp"
 
-#if __has_include(<mpi.h>)
+#ifdef EXAMPLE_MPI
 #include "samegrad/mpi.hpp"
 #endif
 #ifdef __CUDACC__
@@ -21,7 +21,7 @@ inline bool was_launched(samegrad::Cpu) {
   return std::getenv("PMIX_RANK") != nullptr || std::getenv("PMI_RANK") != nullptr;
 }
 
-#if __has_include(<mpi.h>)
+#ifdef EXAMPLE_MPI
 inline samegrad::parallel::Mpi across_processes(samegrad::Cpu) { return {}; }
 #else
 inline samegrad::parallel::Local<samegrad::Cpu> across_processes(samegrad::Cpu) {
