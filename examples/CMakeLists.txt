@@ -8,9 +8,8 @@ foreach(source IN LISTS sources)
   target_link_libraries(${name} PRIVATE samegrad_dev CLI11::CLI11)
   samegrad_build_for_cuda(${name})
   samegrad_link_components(${name} "${source}")
-  # MPI is optional: without it, these programs run in one process.
-  file(STRINGS "${source}" is_parallel REGEX "^#include \"parallel.hpp\"")
-  if(is_parallel AND TARGET samegrad::mpi)
+  # MPI is optional: without it, the programs run in one process.
+  if(TARGET samegrad::mpi)
     target_link_libraries(${name} PRIVATE samegrad::mpi)
     target_compile_definitions(${name} PRIVATE EXAMPLE_MPI)
   endif()
