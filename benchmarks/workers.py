@@ -18,12 +18,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-# Ranks talk through shared memory.
-MPIRUN = (
-    "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader "
-    "--mca btl_vader_single_copy_mechanism none --mca oob_tcp_if_include lo --mca plm isolated "
-    "--mca ess_base_forward_signals none"
-)
+MPIRUN = Path(__file__).resolve().parents[1] / "tools" / "mpirun.sh"
 
 
 class Worker:
@@ -36,7 +31,7 @@ class Worker:
             self.requests.append(os.open(pipe, os.O_RDWR))
         command = ["sh", "-c", 'exec "$@" <"$0/${OMPI_COMM_WORLD_RANK:-0}"', self.folder.name, *command]
         if ranks > 1:
-            command = [*MPIRUN.split(), "-np", str(ranks), *command]
+            command = [str(MPIRUN), "-np", str(ranks), *command]
         self.process = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
