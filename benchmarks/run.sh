@@ -5,8 +5,8 @@ set -euo pipefail
 source "$(dirname "$0")/../tools/setup.sh"
 
 python=${PYTHON:-python3}
-if ! "$python" -c 'import safetensors, torch'; then
-  echo "Run: $python -m pip install torch safetensors numpy (or set PYTHON to one that has them)" >&2
+if ! "$python" -c 'import safetensors.torch'; then
+  echo "Run: $python -m pip install torch safetensors numpy packaging (or set PYTHON to one that has them)" >&2
   exit 1
 fi
 need "${library_packages[@]}" libcli11-dev libopenmpi-dev openmpi-bin pkg-config

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # tools/interchange/check.sh [PYTHON]: passes safetensors, .npy and DLPack tensors from Python to the library and back.
-# The interpreter must have torch, numpy and safetensors.
+# The interpreter must have torch, numpy, packaging and safetensors.
 set -euo pipefail
 source "$(dirname "$0")/../setup.sh"
 need "${library_packages[@]}" libdlpack-dev
