@@ -12,7 +12,8 @@ out=${BUILD_DIR:-$root/build-fuzz}
 # Every input goes through a file, which is many times quicker in memory.
 [[ ! -d /dev/shm ]] || export TMPDIR=/dev/shm
 
-for target in "${targets[@]}"; do
+fuzz() {
+  local target=$1
   mkdir -p "$out/$target-corpus"
   clang++ -std=c++20 -O1 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
     -I"$root/include" -I"$root/tests" -isystem /usr/include/eigen3 -DSG_TEST_FIXTURES="\"$root/tests/fixtures\"" \
@@ -20,7 +21,11 @@ for target in "${targets[@]}"; do
   if ! "$out/$target" "$out/$target-corpus" "$root/tests/fixtures/files" -max_total_time="$seconds" -max_len=16384 \
     -rss_limit_mb=1024 -malloc_limit_mb=128 -timeout=60 -artifact_prefix="$out/$target-" 2>"$out/$target.log"; then
     tail -n 60 "$out/$target.log" >&2
-    exit 1
+    return 1
   fi
   echo "$target: $(tail -n 1 "$out/$target.log")"
-done
+}
+
+export -f fuzz
+export root out seconds
+printf '%s\n' "${targets[@]}" | xargs -n 1 -P "$jobs" bash -ec 'fuzz "$1"' fuzz

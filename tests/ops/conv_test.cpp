@@ -1,5 +1,6 @@
 // Convolutions as operations. tests/backend/cpu has their kernels at every size.
 #include "samegrad/ops/conv.hpp"
+#include "samegrad/ops/conv_transpose.hpp"
 
 #include "ops/noise.hpp"
 

@@ -49,6 +49,11 @@ SG_DETAIL_OUTLINE inline int wrap_dim(const char* op, Index dim, int rank, const
 }
 inline int wrap_dim(const char* op, Index dim, const Shape& shape) { return wrap_dim(op, dim, shape.rank(), shape); }
 
+/// `wrap_dim`, where a 0-d tensor counts as having one dimension.
+inline int wrap_any_dim(const char* op, Index dim, const Shape& shape) {
+  return wrap_dim(op, dim, std::max(shape.rank(), 1), shape);
+}
+
 SG_DETAIL_OUTLINE inline Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b) {
   if (a == b) return a;
   Shape out = a.rank() >= b.rank() ? a : b;
@@ -59,6 +64,13 @@ SG_DETAIL_OUTLINE inline Shape broadcast_shapes(const char* op, const Shape& a, 
     if (extent == 1) extent = other[d];
   }
   return out;
+}
+
+/// Whether `shape` can be broadcast to `target`.
+inline bool broadcasts_to(const Shape& shape, const Shape& target) {
+  const int extra = target.rank() - shape.rank();
+  return extra >= 0 && std::equal(shape.begin(), shape.end(), target.begin() + extra,
+                                  [](Index own, Index wanted) { return own == 1 || own == wanted; });
 }
 
 /// The strides that read a tensor of `shape` and `strides` as if it had the shape `target`.

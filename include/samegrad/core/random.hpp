@@ -42,6 +42,9 @@ SG_HOST_DEVICE SG_DETAIL_INLINE RandomBlock philox(RandomKey key, std::uint64_t 
   return c;
 }
 
+/// In [0, 1).
+SG_HOST_DEVICE inline double unit_interval(std::uint64_t bits) { return static_cast<double>(bits >> 11) * 0x1p-53; }
+
 class Generator : public Counted {
  public:
   explicit Generator(RandomKey next) : seed_(next.seed), calls_(next.call) {}

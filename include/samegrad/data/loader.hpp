@@ -12,6 +12,7 @@
 
 #include "samegrad/data/batching.hpp"
 #include "samegrad/data/dataset.hpp"
+#include "samegrad/io/conversions.hpp"
 
 namespace samegrad {
 namespace detail {

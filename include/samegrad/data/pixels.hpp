@@ -7,7 +7,8 @@
 #include <type_traits>
 #include <vector>
 
-#include "samegrad/io/encoding.hpp"
+#include "samegrad/backend/cpu/scratch.hpp"
+#include "samegrad/io/host_array.hpp"
 
 namespace samegrad::detail {
 

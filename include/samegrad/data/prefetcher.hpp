@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "samegrad/backend/cpu/threads.hpp"
-#include "samegrad/io/encoding.hpp"
+#include "samegrad/io/host_array.hpp"
 
 namespace samegrad::detail {
 

@@ -58,7 +58,7 @@ inline ImageSize checked_size(const char* op, const Shape& size) {
 class Draws {
  public:
   /// In [0, 1).
-  double uniform() { return static_cast<double>(next() >> 11) * 0x1p-53; }
+  double uniform() { return unit_interval(next()); }
   double uniform(double low, double high) { return low + (high - low) * uniform(); }
   /// In [0, last].
   Index up_to(Index last) { return static_cast<Index>(next() % static_cast<std::uint64_t>(last + 1)); }

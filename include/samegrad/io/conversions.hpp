@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "samegrad/io/encoding.hpp"
+#include "samegrad/io/host_array.hpp"
 #include "samegrad/tensor/tensor.hpp"
 
 namespace samegrad::detail {

@@ -1,20 +1,13 @@
-// States that consist of a few numbers.
+// Reads a state that consists of a few numbers.
 #pragma once
 
 #include <array>
 #include <cstddef>
-#include <string>
-#include <utility>
 
-#include "samegrad/io/conversions.hpp"
+#include "samegrad/io/input_file.hpp"
 #include "samegrad/nn/state_dict.hpp"
 
 namespace samegrad::detail {
-
-template <class T>
-SG_DETAIL_OUTLINE void set_scalar(StateDict& state, const std::string& name, T value) {
-  adopt(state, name, to_array(kind_of<T, Cpu>, host_scalar(value)));
-}
 
 /// Throws unless the state is exactly these 0-d tensors of dtype `T`.
 template <class T, std::size_t count>

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "samegrad/nn/weights.hpp"
-#include "samegrad/ops/conv.hpp"
+#include "samegrad/ops/conv_transpose.hpp"
 
 namespace samegrad {
 namespace detail {

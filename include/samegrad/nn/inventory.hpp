@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "samegrad/nn/parameter.hpp"
-#include "samegrad/nn/state_dict.hpp"
+#include "samegrad/nn/restore.hpp"
 
 namespace samegrad::detail {
 

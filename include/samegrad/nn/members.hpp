@@ -1,17 +1,14 @@
-// What a module may hold, decided at compile time, and the walk over it that fills an `Inventory`.
+// What a module may hold, decided at compile time.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
-#include <cstddef>
-#include <iterator>
+#include <cstdint>
 #include <optional>
-#include <string>
-#include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 
-#include "samegrad/nn/inventory.hpp"
 #include "samegrad/nn/parameter.hpp"
 
 namespace samegrad {
@@ -156,113 +153,6 @@ constexpr void check_module(const M& /*module*/, const std::tuple<Members...>& /
                   "remove its destructor or const members, or default its move constructor");
   }
 }
-
-template <class M>
-const char* signature_naming() {
-  return __PRETTY_FUNCTION__;
-}
-
-/// Adds all that `member` holds to `out`, under `name`.
-template <class X>
-void collect(Inventory& out, std::string_view name, const X& member) {
-  if constexpr (member_kind<X>() == MemberKind::state) {
-    const Inventory::Scope scope(out, name);
-    if constexpr (nn::Module<X>) {
-      out.begin_module(signature_naming<X>());
-      if constexpr (requires { X::samegrad_name; }) {
-        if (out.describes) out.modules.back().alias = X::samegrad_name;
-      }
-      if constexpr (requires { std::string(member.extra_repr()); }) {
-        if (out.describes) out.modules.back().details = member.extra_repr();
-      }
-      member.samegrad_collect(out);
-      out.end_module();
-    } else if constexpr (Registered<X>) {
-      out.add(member, X::samegrad_is_parameter);
-    } else if constexpr (std::same_as<X, nn::Mode>) {
-      out.modes.push_back(const_cast<nn::Mode*>(&member));
-    } else if constexpr (is_optional<X>) {
-      if (member) collect(out, "", *member);
-    } else if constexpr (is_tuple<X>) {
-      int i = 0;
-      std::apply([&](const auto&... element) { (collect(out, text(i++), element), ...); }, member);
-    } else if constexpr (Keyed<X>) {
-      for (const auto& [key, element] : member) collect(out, text(key), element);
-    } else {
-      int i = 0;
-      for (const auto& element : member) collect(out, text(i++), element);
-    }
-  }
-}
-
-/// `names` is the text of `SG_MODULE`'s arguments.
-template <class Tuple, std::size_t... i>
-void collect_members([[maybe_unused]] Inventory& out, [[maybe_unused]] std::string_view names,
-                     [[maybe_unused]] const Tuple& members, std::index_sequence<i...>) {
-  (collect(out, take_name(names), std::get<i>(members)), ...);
-}
-
-template <class... Members>
-void collect_members(Inventory& out, std::string_view names, const std::tuple<Members...>& members) {
-  collect_members(out, names, members, std::index_sequence_for<Members...>{});
-}
-
-/// Every parameter, buffer and mode of a module, with no types left. It points into the module.
-template <nn::Module M>
-Inventory inventory_of(const M& module, bool describes = false) {
-  static_assert(member_kind<M>() != MemberKind::derived,
-                "samegrad: a class derived from a module hides its own members; make the base a member instead");
-  Inventory out;
-  out.describes = describes;
-  collect(out, "", module);
-  return out;
-}
-
-// The tensor type of a module's parameters, or of its floating buffers, is `void` if it has none, and `Conflict` if
-// they have several.
-
-struct Conflict {};
-
-template <class A, class B>
-using Agreed =
-    std::conditional_t<std::is_void_v<A> || std::same_as<A, B>, B, std::conditional_t<std::is_void_v<B>, A, Conflict>>;
-
-template <class... X>
-struct AllAgreed : std::type_identity<void> {};
-template <class First, class... Rest>
-struct AllAgreed<First, Rest...> : std::type_identity<Agreed<First, typename AllAgreed<Rest...>::type>> {};
-
-/// What a `Layer<P, D>` would train.
-template <class X>
-struct DeclaredWeights : std::type_identity<void> {};
-template <template <class, class> class Layer, class P, samegrad::Device D>
-requires Floating<Weight<P>>
-struct DeclaredWeights<Layer<P, D>> : std::type_identity<Tensor<Weight<P>, D>> {
-};
-template <template <class, class, int> class Layer, class P, samegrad::Device D, int dimensions>
-requires Floating<Weight<P>>
-struct DeclaredWeights<Layer<P, D, dimensions>> : std::type_identity<Tensor<Weight<P>, D>> {
-};
-
-// `Outer` lists the modules around `X`, since one may hold a vector of itself.
-template <bool parameters, class X, class... Outer>
-auto find_weights() {
-  if constexpr ((std::same_as<X, Outer> || ...)) {
-    return std::type_identity<void>{};
-  } else if constexpr (Registered<X>) {
-    return std::type_identity<
-        std::conditional_t<X::samegrad_is_parameter == parameters, typename DeclaredWeights<X>::type, void>>{};
-  } else if constexpr (nn::Module<X> && !Listed<X>) {
-    return DeclaredWeights<X>{};
-  } else {
-    return []<class... Held>(Types<Held...>) {
-      return AllAgreed<typename decltype(find_weights<parameters, Held, X, Outer...>())::type...>{};
-    }(HeldTypes<X>{});
-  }
-}
-
-template <bool parameters, class M, class Found = typename decltype(find_weights<parameters, M>())::type>
-using WeightsOf = std::conditional_t<std::is_void_v<Found>, typename DeclaredWeights<M>::type, Found>;
 
 }  // namespace detail
 }  // namespace samegrad

@@ -8,8 +8,10 @@
 #include <utility>
 #include <vector>
 
+#include "samegrad/nn/collect.hpp"
 #include "samegrad/nn/members.hpp"
 #include "samegrad/nn/parameter_list.hpp"
+#include "samegrad/nn/weight_type.hpp"
 
 namespace samegrad {
 namespace detail {

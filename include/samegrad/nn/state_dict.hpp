@@ -1,14 +1,16 @@
-// Named snapshots of tensors, in host memory, and how they are loaded back. Functions here are templates for no other
-// reason than that a program which does not use them then spends no time on compiling them.
+// Named snapshots of tensors, in host memory. Functions here are templates for no other reason than that a program
+// which does not use them then spends no time on compiling them.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -180,18 +182,6 @@ class StateDict {
   std::map<std::string, std::size_t, std::less<>> positions_;
 };
 
-struct LoadOptions {
-  /// Any difference throws, and nothing is loaded. Otherwise what fits is loaded, and the rest is reported.
-  bool strict = true;
-};
-
-/// What did not fit.
-struct LoadResult {
-  std::vector<std::string> missing_keys;     ///< wanted, but not in the state
-  std::vector<std::string> unexpected_keys;  ///< in the state, but not wanted
-  std::vector<std::string> mismatched_keys;  ///< of another shape, or of a dtype that does not convert
-};
-
 namespace detail {
 
 template <class>
@@ -211,53 +201,12 @@ void adopt(StateDict& state, std::string_view name, Array value) {
   }
 }
 
-inline std::string key_list(const char* heading, const std::vector<std::string>& keys) {
-  std::string out;
-  for (const std::string& key : keys) out += text(out.empty() ? heading : ", ", "\"", key, "\"");
-  return out;
-}
-
-/// Writes the values of `state` over `targets`, one at a time, after checking them all.
-template <class = void>
-SG_DETAIL_OUTLINE LoadResult restore(const StateDict& state, const std::vector<NamedArray>& targets,
-                                     LoadOptions options, const char* op) {
-  LoadResult result;
-  std::string mismatches;
-  std::vector<const NamedArray*> fitting;
-  std::vector<std::string_view> wanted;
-  for (const NamedArray& target : targets) {
-    const auto& [name, to] = target;
-    wanted.emplace_back(name);
-    if (!state.contains(name)) {
-      result.missing_keys.push_back(name);
-    } else if (const Array& from = stored(state, name);
-               from.shape != to.shape || !converts_on_load(from.kind->dtype, to.kind->dtype)) {
-      result.mismatched_keys.push_back(name);
-      mismatches += text("\n  \"", name, "\" is ", from.kind->dtype, " ", from.shape, " in the state, but ",
-                         to.kind->dtype, " ", to.shape, " here");
-    } else {
-      fitting.push_back(&target);
-    }
-  }
-  std::sort(wanted.begin(), wanted.end());
-  for (std::string& name : state.keys()) {
-    if (!std::binary_search(wanted.begin(), wanted.end(), name)) result.unexpected_keys.push_back(std::move(name));
-  }
-  const std::string problems = key_list("\n  missing: ", result.missing_keys) +
-                               key_list("\n  unexpected: ", result.unexpected_keys) + mismatches;
-  if (options.strict && !problems.empty()) fail(op, "the state does not fit, so nothing was loaded", problems);
-
-  for (const NamedArray* target : fitting) {
-    const Array& to = target->array;
-    Array from = stored_as(stored(state, target->name), to.kind->dtype);
-    if (to.kind->on->is_host) {
-      from.device = to.device;
-    } else {
-      from = copy_to(from, to.kind, to.device);
-    }
-    assign(op, to, from);
-  }
-  return result;
+/// Stores a `double` or a `std::int64_t` as a 0-d tensor.
+template <class T>
+SG_DETAIL_OUTLINE void put_number(StateDict& out, const std::string& key, T value) {
+  Array stored = host_array(dtype_of<T>, {});
+  *stored.data<T>() = value;
+  adopt(out, key, std::move(stored));
 }
 
 }  // namespace detail

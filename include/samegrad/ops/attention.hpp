@@ -24,13 +24,6 @@ namespace detail {
 
 inline constexpr const char* attention_op = "scaled_dot_product_attention";
 
-/// Whether `shape` can be broadcast to `target`.
-inline bool broadcasts_to(const Shape& shape, const Shape& target) {
-  const int extra = target.rank() - shape.rank();
-  return extra >= 0 && std::equal(shape.begin(), shape.end(), target.begin() + extra,
-                                  [](Index own, Index wanted) { return own == 1 || own == wanted; });
-}
-
 SG_DETAIL_OUTLINE inline AttentionPlan plan_attention(const Array& q, const Array& k, const Array& v, const Array& mask,
                                                       const AttentionOptions& options) {
   const char* op = attention_op;

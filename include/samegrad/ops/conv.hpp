@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "samegrad/core/conv_args.hpp"
 #include "samegrad/ops/arguments.hpp"
@@ -14,14 +15,6 @@ struct ConvOptions {
   Spatial<N> padding = 0;  ///< zeros at each end
   Spatial<N> dilation = 1;
   std::int64_t groups = 1;
-};
-
-struct ConvTransposeOptions {
-  Spatial<2> stride = 1;
-  Spatial<2> padding = 0;
-  Spatial<2> output_padding = 0;  ///< added to one end of the result; less than the stride
-  std::int64_t groups = 1;
-  Spatial<2> dilation = 1;
 };
 
 namespace detail {
@@ -69,7 +62,7 @@ inline RowOutput new_images(const Array& batch, Index channels, Index height, In
   return new_rows(batch.kind, {batch.shape[0], channels, height, width}, 0).in_order(channels_last(4));
 }
 
-// The three passes take channels-last arrays. A transposed convolution runs the first two in each other's place.
+// The three passes take channels-last arrays.
 
 template <class T, class D>
 Array convolved(const char* op, const ConvShape& shape, const Array& x, const Array& w, const Array& bias) {
@@ -127,55 +120,6 @@ SG_DETAIL_OUTLINE AnyTensor record_conv(const char* op, const AnyTensor& input, 
                 {only_if(tracks(weight), x), only_if(tracks(input), w)}, backward);
 }
 
-/// The options of the convolution that a transposed one runs backwards.
-inline ConvOptions<2> reversed(const ConvTransposeOptions& options) {
-  return {options.stride, options.padding, options.dilation, options.groups};
-}
-
-/// The convolution whose result has the shape of `x`.
-SG_DETAIL_OUTLINE inline ConvShape transposed_conv_shape(const char* op, const Shape& x, const Shape& w,
-                                                         const ConvTransposeOptions& options) {
-  const ConvOptions<2> forward = reversed(options);
-  check_filters(op, w, forward);
-  if (x[1] != w[0]) fail(op, "the input ", x, " has ", x[1], " channels, but the weight ", w, " takes ", w[0]);
-  check_spatial(op, "size of the input", {x[2], x[3]}, 1);
-  Shape result{x[0], w[1] * options.groups, 0, 0};
-  for (int d = 0; d < 2; ++d) {
-    if (options.output_padding[d] < 0 || options.output_padding[d] >= options.stride[d]) {
-      fail(op, "the output padding must be from 0 to less than the stride ", options.stride, ", got ",
-           options.output_padding);
-    }
-    result[2 + d] = (x[2 + d] - 1) * options.stride[d] - 2 * options.padding[d] + options.dilation[d] * (w[2 + d] - 1) +
-                    options.output_padding[d] + 1;
-    if (result[2 + d] < 1)
-      fail(op, "the padding ", options.padding, " leaves nothing of the result, for the input ", x);
-  }
-  return conv_shape(op, result, w, forward);
-}
-
-template <class T, class D>
-SG_DETAIL_OUTLINE AnyTensor record_conv_transpose(const char* op, const AnyTensor& input, const AnyTensor& weight,
-                                                  const AnyTensor& bias, const ConvTransposeOptions& options) {
-  const ConvShape shape = transposed_conv_shape(op, array_of(input).shape, array_of(weight).shape, options);
-  const Array& b = array_or_none(bias);
-  check_optional(op, "bias", b, {shape.in_channels});
-  const Array x = as_channels_last(array_of(input));
-  const Array w = as_channels_last(array_of(weight));
-  const Array y = conv_input_gradient<T, D>(op, shape, x, w);
-  if (b.defined()) {
-    const Array pixels = permuted(y, channels_last(4));
-    over_rows(op, {whole(b)}, into(pixels),
-              [&](const Shard& s) { add_into(s.out(), s.out(), expanded(op, s.in(0), s.out().shape)); });
-  }
-  const auto backward = [op, shape](Backward& pass) {
-    const Array dy = as_channels_last(pass.grad());
-    if (pass.needs(1)) send_filter_gradients<T, D>(op, pass, shape, dy, pass.saved(0), false);
-    pass.send(2, permuted(dy, channels_last(4)));
-    if (pass.needs(0)) pass.send(0, convolved<T, D>(op, shape, dy, pass.saved(1), no_array()));
-  };
-  return record(op, y, {input, weight, bias}, {only_if(tracks(weight), x), only_if(tracks(input), w)}, backward);
-}
-
 template <int N>
 ConvOptions<2> in_plane(const ConvOptions<N>& options) {
   return {in_plane(options.stride, 1), in_plane(options.padding, 0), in_plane(options.dilation, 1), options.groups};
@@ -219,26 +163,6 @@ detail::TensorOf<X> conv1d(const X& x, const W& weight, const detail::TensorOf<X
 template <TensorLike X, TensorLike W>
 detail::TensorOf<X> conv1d(const X& x, const W& weight, const ConvOptions<1>& options = {}) {
   return detail::convolution(x, weight, {}, options);
-}
-
-/// The gradient of `conv2d` with respect to its input, as a function of `x`. `weight` is [C, out / groups, height,
-/// width].
-template <TensorLike X, TensorLike W>
-detail::TensorOf<X> conv_transpose2d(const X& x, const W& weight, const detail::TensorOf<X>& bias,
-                                     const ConvTransposeOptions& options = {}) {
-  if constexpr (detail::require_floating<X>() && detail::require_same_type<X, W>()) {
-    const char* op = "conv_transpose2d";
-    return detail::TensorOf<X>(detail::as_images(op, detail::evaluated(x), 2, [&](const detail::AnyTensor& images) {
-      return detail::record_conv_transpose<detail::ElementOf<X>, detail::DeviceOf<X>>(
-          op, images, detail::evaluated(weight), bias, options);
-    }));
-  } else {
-    return {};
-  }
-}
-template <TensorLike X, TensorLike W>
-detail::TensorOf<X> conv_transpose2d(const X& x, const W& weight, const ConvTransposeOptions& options = {}) {
-  return conv_transpose2d(x, weight, detail::TensorOf<X>{}, options);
 }
 
 }  // namespace samegrad

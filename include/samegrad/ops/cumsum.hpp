@@ -30,7 +30,7 @@ template <TensorLike X,
 Tensor<T, detail::DeviceOf<X>> cumsum(const X& x, std::int64_t dim) {
   using D = detail::DeviceOf<X>;
   const Tensor<T, D> in = cast<T>(x);
-  const int d = detail::views::wrap_any_dim("cumsum", dim, in.shape());
+  const int d = detail::wrap_any_dim("cumsum", dim, in.shape());
   if (in.dim() == 0) return in.clone();
   return Tensor<T, D>(detail::record(
       "cumsum", detail::indexing::running_sums<T, D>(array_of(in), d, false), {in}, {},

@@ -4,6 +4,7 @@
 #include "samegrad/ops/attention.hpp"
 #include "samegrad/ops/batch_norm.hpp"
 #include "samegrad/ops/conv.hpp"
+#include "samegrad/ops/conv_transpose.hpp"
 #include "samegrad/ops/dropout.hpp"
 #include "samegrad/ops/group_norm.hpp"
 #include "samegrad/ops/join.hpp"

@@ -49,9 +49,8 @@ namespace detail {
 
 inline const Array& term_weights(const char* op, const char* name, const AnyTensor& weight, const Shape& shape) {
   const Array& a = constant_weight(op, name, weight);
-  bool fits = a.rank() <= shape.rank();
-  for (int d = 0; fits && d < a.rank(); ++d) fits = a.shape[d] == 1 || a.shape[d] == shape[d + shape.rank() - a.rank()];
-  if (!fits) fail(op, "the ", name, " of shape ", a.shape, " does not broadcast to the input's ", shape);
+  if (!broadcasts_to(a.shape, shape))
+    fail(op, "the ", name, " of shape ", a.shape, " does not broadcast to the input's ", shape);
   return a;
 }
 

@@ -78,7 +78,7 @@ detail::TensorOf<X> flip(const X& x, const Shape& dims) {
   detail::indexing::Remapper<detail::ElementOf<X>, detail::DeviceOf<X>> out{"flip", x};
   unsigned seen = 0;
   for (const std::int64_t dim : dims) {
-    const int d = detail::views::wrap_any_dim("flip", dim, x.shape());
+    const int d = detail::wrap_any_dim("flip", dim, x.shape());
     if ((seen >> d & 1U) != 0) detail::fail("flip", dims, " names a dimension of ", x.shape(), " twice");
     seen |= 1U << d;
     if (x.dim() > 0) out.apply(d, x.size(d), detail::indexing::Source::reversed);

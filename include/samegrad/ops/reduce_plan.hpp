@@ -29,7 +29,7 @@ struct ReducedShape {
   /// No `wanted` dimensions means all.
   SG_DETAIL_OUTLINE ReducedShape(const char* op, const Shape& input, const Shape& wanted, bool keepdim) : kept(input) {
     for (const Index dim : wanted) {
-      const unsigned bit = 1U << views::wrap_any_dim(op, dim, input);
+      const unsigned bit = 1U << wrap_any_dim(op, dim, input);
       if ((dims & bit) != 0) fail(op, "the dimensions ", wanted, " name one of ", input, " twice");
       dims |= bit;
     }

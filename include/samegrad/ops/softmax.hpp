@@ -13,7 +13,7 @@ namespace detail {
 template <class T, class D>
 SG_DETAIL_OUTLINE AnyTensor record_softmax(const char* op, const AnyTensor& input, Index dim, Softmax variant) {
   const Array& x = array_of(input);
-  const int d = views::wrap_any_dim(op, dim, x.shape);
+  const int d = wrap_any_dim(op, dim, x.shape);
   const Index columns = std::max<Index>(x.rank() == 0 ? 1 : x.shape[d], 1);
   const Shape order = with_fastest(x.order(), d);
   const int axis = axis_apart_from(x, d);

@@ -46,7 +46,7 @@ SG_DETAIL_OUTLINE Array sorted_positions(const char* op, const Array& source, in
 template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<std::int64_t, D> first_positions(const char* op, const Tensor<T, D>& x, Index dim,
                                                           std::optional<Index> k, bool descending) {
-  const int d = views::wrap_any_dim(op, dim, x.shape());
+  const int d = wrap_any_dim(op, dim, x.shape());
   const Index length = x.dim() == 0 ? 1 : x.size(d);
   const Index keep = k.value_or(length);
   if (keep < 0 || keep > length) fail(op, "cannot take ", keep, " along dimension ", dim, " of ", x.shape());

@@ -67,6 +67,8 @@ detail::TensorOf<A> cosine_similarity(const A& a, const B& b, CosineSimilarityOp
     const auto first = normalize(detail::widened(a).expand(shape), unit);
     const auto second = normalize(detail::widened(b).expand(shape), unit);
     return cast<detail::ElementOf<A>>(sum(first * second, options.dim));
+  } else {
+    return {};
   }
 }
 

@@ -1,4 +1,4 @@
-// Writing and reading the state of optimizers, schedulers and scalers.
+// Reads the state of optimizers, schedulers and scalers.
 #pragma once
 
 #include <cstdint>
@@ -7,18 +7,10 @@
 #include <utility>
 #include <vector>
 
-#include "samegrad/nn/state_dict.hpp"
+#include "samegrad/nn/restore.hpp"
 #include "samegrad/optim/options.hpp"
 
 namespace samegrad::detail {
-
-/// Stores a `double` or a `std::int64_t` as a 0-d tensor.
-template <class T>
-SG_DETAIL_OUTLINE void put_number(StateDict& out, const std::string& key, T value) {
-  Array stored = host_array(dtype_of<T>, {});
-  *stored.data<T>() = value;
-  adopt(out, key, std::move(stored));
-}
 
 /// Hands out a state's entries, and then checks that none is left over. The owner takes them only after `finish`.
 class SavedState {

@@ -3,7 +3,9 @@
 
 #include <array>
 #include <cstddef>
+#include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "samegrad/core/array.hpp"
 
@@ -156,6 +158,10 @@ SG_DETAIL_OUTLINE inline Array copy_to(const Array& a, const Kind* kind, int dev
   transfer(out, dense(a, order));
   return out;
 }
+
+/// Host memory for elements: `std::vector<bool>` has no `data`.
+template <class T>
+using HostBuffer = std::vector<std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>>;
 
 /// Writes a whole array to host memory, row-major.
 SG_DETAIL_OUTLINE inline void download(void* to, const Array& from) {

@@ -24,10 +24,6 @@ Array new_like(const X& x) {
   return new_like(a, a.kind, a.order());
 }
 
-/// Host memory for elements: `std::vector<bool>` has no `data`.
-template <class T>
-using HostBuffer = std::vector<std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>>;
-
 /// A number, or braces around more of these.
 template <class T>
 class Nested {

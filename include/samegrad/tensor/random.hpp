@@ -21,9 +21,6 @@ inline RandomKey take_random_key(const Form& form) {
   return key;
 }
 
-/// In [0, 1).
-SG_HOST_DEVICE inline double unit_interval(std::uint64_t bits) { return static_cast<double>(bits >> 11) * 0x1p-53; }
-
 // A distribution turns one block into two elements. They compute in double, so that all dtypes draw the same numbers.
 
 template <class T>

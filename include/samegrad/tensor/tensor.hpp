@@ -135,7 +135,7 @@ class TensorMembers : public Shorthands<Self> {
   }
   /// Row-major.
   std::vector<T> to_vector() const {
-    std::vector<std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>> values(static_cast<std::size_t>(numel()));
+    HostBuffer<T> values(static_cast<std::size_t>(numel()));
     download(values.data(), readable("to_vector", array()));
     if constexpr (std::same_as<T, bool>) {
       return {values.begin(), values.end()};

@@ -56,11 +56,6 @@ SG_DETAIL_OUTLINE inline AnyTensor view(const AnyTensor& x, const Shape& wanted)
   return with_shape("view", x, shape);
 }
 
-/// `wrap_dim`, where a 0-d tensor counts as having one dimension.
-inline int wrap_any_dim(const char* op, Index dim, const Shape& shape) {
-  return wrap_dim(op, dim, std::max(shape.rank(), 1), shape);
-}
-
 SG_DETAIL_OUTLINE inline AnyTensor flatten(const AnyTensor& x, Index start_dim, Index end_dim) {
   Shape shape = array_of(x).shape;
   const int first = wrap_any_dim("flatten", start_dim, shape);

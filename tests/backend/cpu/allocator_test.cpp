@@ -1,4 +1,5 @@
 #include "samegrad/backend/cpu/allocator.hpp"
+#include "samegrad/backend/cpu/scratch.hpp"
 
 #include <algorithm>
 #include <cstddef>

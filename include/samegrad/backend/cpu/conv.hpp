@@ -5,7 +5,6 @@
 #include <cmath>
 #include <concepts>
 
-#include "samegrad/backend/cpu/allocator.hpp"
 #include "samegrad/backend/cpu/blocked/conv_depthwise.hpp"
 #include "samegrad/backend/cpu/blocked/conv_direct.hpp"
 #include "samegrad/backend/cpu/blocked/conv_direct_weight.hpp"
@@ -14,6 +13,7 @@
 #include "samegrad/backend/cpu/blocked/merged_groups.hpp"
 #include "samegrad/backend/cpu/blocked/product.hpp"
 #include "samegrad/backend/cpu/blocked/widen.hpp"
+#include "samegrad/backend/cpu/scratch.hpp"
 #include "samegrad/core/backend.hpp"
 #include "samegrad/core/conv_args.hpp"
 

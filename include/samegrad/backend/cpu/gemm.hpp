@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <array>
 
-#include "samegrad/backend/cpu/allocator.hpp"
 #include "samegrad/backend/cpu/blocked/product.hpp"
 #include "samegrad/backend/cpu/blocked/widen.hpp"
+#include "samegrad/backend/cpu/scratch.hpp"
 #include "samegrad/core/backend.hpp"
 #include "samegrad/core/gemm_args.hpp"
 

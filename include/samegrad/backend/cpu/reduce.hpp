@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <span>
 
-#include "samegrad/backend/cpu/allocator.hpp"
 #include "samegrad/backend/cpu/map.hpp"
+#include "samegrad/backend/cpu/scratch.hpp"
 #include "samegrad/core/reducers.hpp"
 
 namespace samegrad::detail {

@@ -9,7 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "samegrad/io/encoding.hpp"
+#include "samegrad/io/host_array.hpp"
+#include "samegrad/io/input_file.hpp"
 
 namespace samegrad::detail {
 

@@ -15,7 +15,7 @@
 #include <string_view>
 #include <vector>
 
-#include "samegrad/io/encoding.hpp"
+#include "samegrad/io/decoder.hpp"
 
 namespace samegrad::detail {
 

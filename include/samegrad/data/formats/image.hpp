@@ -8,8 +8,10 @@
 #include <memory>
 #include <string>
 
+#include "samegrad/backend/cpu/scratch.hpp"
 #include "samegrad/data/formats/stb_image.hpp"
-#include "samegrad/io/encoding.hpp"
+#include "samegrad/io/host_array.hpp"
+#include "samegrad/io/input_file.hpp"
 
 namespace samegrad::detail {
 

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "samegrad/io/encoding.hpp"
+#include "samegrad/io/decoder.hpp"
 #include "samegrad/io/output_file.hpp"
 
 namespace samegrad::detail {

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "samegrad/io/encoding.hpp"
+#include "samegrad/io/decoder.hpp"
 #include "samegrad/io/formats/json.hpp"
 #include "samegrad/io/output_file.hpp"
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <span>
 
-#include "samegrad/backend/cpu/allocator.hpp"
 #include "samegrad/backend/cpu/blocked/gather.hpp"
 #include "samegrad/backend/cpu/blocked/product.hpp"
+#include "samegrad/backend/cpu/scratch.hpp"
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the attributes of vector types
 namespace samegrad::detail::cpu::blocked {

@@ -5,11 +5,11 @@
 #include <span>
 #include <vector>
 
-#include "samegrad/backend/cpu/allocator.hpp"
 #include "samegrad/backend/cpu/blocked/gather.hpp"
 #include "samegrad/backend/cpu/blocked/pack.hpp"
 #include "samegrad/backend/cpu/blocked/partition.hpp"
 #include "samegrad/backend/cpu/blocked/tile.hpp"
+#include "samegrad/backend/cpu/scratch.hpp"
 
 namespace samegrad::detail::cpu::blocked {
 

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <vector>
 
-#include "samegrad/backend/cpu/allocator.hpp"
 #include "samegrad/backend/cpu/blocked/conv_direct.hpp"
 #include "samegrad/backend/cpu/blocked/gather.hpp"
 #include "samegrad/backend/cpu/blocked/product.hpp"
+#include "samegrad/backend/cpu/scratch.hpp"
 #include "samegrad/core/conv_args.hpp"
 
 namespace samegrad::detail::cpu::blocked {

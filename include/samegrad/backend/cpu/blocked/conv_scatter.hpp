@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <span>
 
-#include "samegrad/backend/cpu/allocator.hpp"
 #include "samegrad/backend/cpu/blocked/gather.hpp"
 #include "samegrad/backend/cpu/blocked/tile.hpp"
+#include "samegrad/backend/cpu/scratch.hpp"
 
 namespace samegrad::detail::cpu::blocked {
 

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "samegrad/backend/cpu/allocator.hpp"
 #include "samegrad/backend/cpu/blocked/dot.hpp"
 #include "samegrad/backend/cpu/blocked/pack.hpp"
 #include "samegrad/backend/cpu/blocked/partition.hpp"
 #include "samegrad/backend/cpu/blocked/tile.hpp"
+#include "samegrad/backend/cpu/scratch.hpp"
 #include "samegrad/core/gemm_args.hpp"
 
 namespace samegrad::detail::cpu::blocked {

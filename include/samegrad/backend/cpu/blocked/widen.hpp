@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <concepts>
 
-#include "samegrad/backend/cpu/allocator.hpp"
 #include "samegrad/backend/cpu/blocked/tile.hpp"
 #include "samegrad/backend/cpu/instruction_set.hpp"
+#include "samegrad/backend/cpu/scratch.hpp"
 #include "samegrad/backend/cpu/threads.hpp"
 #include "samegrad/core/dtype.hpp"
 

@@ -5,10 +5,10 @@
 #include <array>
 #include <cstdint>
 
-#include "samegrad/backend/cpu/allocator.hpp"
 #include "samegrad/backend/cpu/blocked/pack.hpp"
 #include "samegrad/backend/cpu/blocked/partition.hpp"
 #include "samegrad/backend/cpu/blocked/winograd_transform.hpp"
+#include "samegrad/backend/cpu/scratch.hpp"
 
 namespace samegrad::detail::cpu::blocked::winograd {
 

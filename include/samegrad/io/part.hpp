@@ -1,0 +1,74 @@
+// The things that a checkpoint can hold, behind one type.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "samegrad/io/scalars.hpp"
+#include "samegrad/nn/restore.hpp"
+
+namespace samegrad::io {
+
+/// What has a state to save: a module, an optimizer, a scheduler, a scaler, an EMA, a loader, or a type of your own.
+template <class T>
+concept Stateful = requires(T& object, const StateDict& state) {
+  { object.state_dict() } -> std::convertible_to<StateDict>;
+  object.load_state_dict(state);
+};
+
+/// A name, and a reference to something `Stateful`, a tensor or a number, which must outlive the `Part`.
+class Part {
+ public:
+  template <Stateful T>
+  Part(std::string name, T& object)
+      : name_(std::move(name)),
+        save_([&object]() -> StateDict { return object.state_dict(); }),
+        load_([&object](const StateDict& state) { object.load_state_dict(state); }) {}
+
+  /// The tensor is restored in place, so an optimizer that trains it still does.
+  template <class T, class D>
+  Part(std::string name, Tensor<T, D>& tensor)
+      : name_(std::move(name)),
+        save_([&tensor] {
+          StateDict state;
+          state.set("value", tensor);
+          return state;
+        }),
+        load_([&tensor](const StateDict& state) {
+          detail::restore(state, {{"value", detail::array_of(tensor)}}, {}, "tensor");
+        }) {}
+
+  template <class T>
+  requires(std::is_arithmetic_v<T> && !std::is_const_v<T> && sizeof(T) <= 8) Part(std::string name, T& number)
+      : name_(std::move(name)),
+        save_([&number] {
+          StateDict state;
+          detail::put_number(state, "value", static_cast<Stored<T>>(number));
+          return state;
+        }),
+        load_([&number](const StateDict& state) {
+          const auto value = detail::get_scalars<Stored<T>, 1>("number", state, {"value"})[0];
+          if (std::is_integral_v<T> && static_cast<Stored<T>>(static_cast<T>(value)) != value) {
+            detail::fail("number", value, " does not fit in the variable's type");
+          }
+          number = static_cast<T>(value);
+        }) {}
+
+  const std::string& name() const { return name_; }
+  StateDict state_dict() const { return save_(); }
+  void load_state_dict(const StateDict& state) const { load_(state); }
+
+ private:
+  template <class T>
+  using Stored = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;
+
+  std::string name_;
+  std::function<StateDict()> save_;
+  std::function<void(const StateDict&)> load_;
+};
+
+}  // namespace samegrad::io
