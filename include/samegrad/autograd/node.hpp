@@ -14,7 +14,8 @@ class Backward;
 class Node : public Counted {
  public:
   SG_DETAIL_OUTLINE Node(const char* op, const Form& output) : name(op), form(output) {}
-  SG_DETAIL_OUTLINE ~Node() override = default;
+  // NOLINTNEXTLINE(modernize-use-equals-default): g++ would warn that it is never defined, where no node is made
+  SG_DETAIL_OUTLINE ~Node() override {}
 
   const char* const name;
   Form form;                     // of the output, and so of the gradient that `backward` is given
