@@ -9,6 +9,9 @@
 
 #include "support/test.hpp"
 
+// LLVM's OpenMP runtime loses memory of its own when the number of threads changes. With g++ this hides nothing.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libomp.so"; }
+
 int main(int argc, char** argv) {
   if (const char* reason = test::reason_to_skip_all != nullptr ? test::reason_to_skip_all() : nullptr) {
     std::cout << "skipped: " << reason << '\n';

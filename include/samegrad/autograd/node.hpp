@@ -14,7 +14,7 @@ class Backward;
 class Node : public Counted {
  public:
   SG_DETAIL_OUTLINE Node(const char* op, const Form& output) : name(op), form(output) {}
-  // NOLINTNEXTLINE(modernize-use-equals-default): g++ would warn that it is never defined, where no node is made
+  // Were it defaulted, g++ would warn that it is never defined in a file that makes no node.
   SG_DETAIL_OUTLINE ~Node() override {}
 
   const char* const name;

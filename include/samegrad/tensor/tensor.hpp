@@ -82,8 +82,8 @@ class TypedLeaf final : public Leaf {
  private:
   const Variable* stored() const override { return grad ? handle_of(*grad).get() : nullptr; }
   void store(Ref<Variable> gradient) override {
-    grad.reset();
-    if (gradient) grad.emplace(AnyTensor(std::move(gradient)));
+    if (!gradient) return grad.reset();
+    grad.emplace(AnyTensor(std::move(gradient)));
   }
 };
 
