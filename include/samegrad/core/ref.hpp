@@ -17,7 +17,6 @@ class Counted {
   Counted& operator=(const Counted&) = delete;
   virtual ~Counted() = default;
 
-  // NOLINTNEXTLINE(misc-new-delete-overloads): only the sized form below can match it
   static void* operator new(std::size_t bytes) { return SmallBlocks::take(bytes); }
   static void operator delete(void* object, std::size_t bytes) noexcept { SmallBlocks::give_back(object, bytes); }
 

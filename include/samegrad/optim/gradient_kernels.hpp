@@ -58,7 +58,7 @@ struct PowerSum {
     const V x = math::fabs(values[0]);
     const V small = x * shrink;
     if (p == unbounded<W>) {
-      totals[0] = x > totals[0] ? x : (x == x ? totals[0] : x);  // NOLINT(misc-redundant-expression): NaN
+      totals[0] = x > totals[0] ? x : (x == x ? totals[0] : x);
       totals[1] = totals[0];
     } else {
       totals[0] += p == 1 ? x : math::pow(x, splat<V>(p));
@@ -68,7 +68,7 @@ struct PowerSum {
 
   SG_HOST_DEVICE double combine(double a, double b) const {
     if (p != unbounded<W>) return a + b;
-    return b > a || b != b ? b : a;  // NOLINT(misc-redundant-expression): NaN
+    return b > a || b != b ? b : a;
   }
 
   SG_HOST_DEVICE double norm(const double* totals) const {

@@ -47,7 +47,7 @@ using StridedKernel = FunctionRef<void(int device, const Shape& shape, std::span
 /// Room for one kernel's operands that costs nothing until it is used.
 class Operands {
  public:
-  Operands() {}  // NOLINT(modernize-use-equals-default): the union must stay uninitialised
+  Operands() {}  // the union must stay uninitialised
   void add(const Array& a, const Shape& shape) { new (items_ + size_++) Strided(strided_as(a, shape)); }
   void add(const Strided& operand) { new (items_ + size_++) Strided(operand); }
   std::span<Strided> all() { return {items_, size_}; }

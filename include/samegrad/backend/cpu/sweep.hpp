@@ -134,7 +134,7 @@ class Sweep {
   /// Receives the first output's values at some consecutive positions.
   using Consumer = FunctionRef<void(const void* values, Index position, Index count)>;
 
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): the buffers are written before they are read
+  // Leaves the buffers uninitialised: they are written before they are read.
   Sweep(const BlockKernel& kernel, const Shape& shape, std::span<const Strided> operands)
       : kernel_(kernel),
         shape_(shape),

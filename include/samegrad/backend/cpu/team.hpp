@@ -48,7 +48,7 @@ struct SimdCursor {
 
   template <class T>
   SG_DETAIL_INLINE V stream(const T* row) const {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the array
+    // As an integer, since the address may lie past the array.
     __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(row + column) + 4096));
     return load(row);
   }

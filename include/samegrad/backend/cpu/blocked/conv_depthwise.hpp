@@ -9,7 +9,7 @@
 #include "samegrad/backend/cpu/blocked/product.hpp"
 #include "samegrad/backend/cpu/scratch.hpp"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the attributes of vector types
+// Arrays here are plain, since std::array drops the attributes of vector types.
 namespace samegrad::detail::cpu::blocked {
 
 /// Some channels of some pixels that use the same taps. In every array, pixels or taps lie `stride` apart.
@@ -185,4 +185,3 @@ void depthwise_weight_gradient(const ConvBackwardWeightArgs<T>& args) {
 }
 
 }  // namespace samegrad::detail::cpu::blocked
-// NOLINTEND(modernize-avoid-c-arrays)

@@ -8,7 +8,7 @@
 #include "samegrad/backend/cpu/blocked/tile.hpp"
 #include "samegrad/core/gemm_args.hpp"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the attributes of vector types
+// Arrays here are plain, since std::array drops the attributes of vector types.
 namespace samegrad::detail::cpu::blocked {
 
 template <class T, int Lanes>
@@ -83,4 +83,3 @@ void dot_block(InstructionSet set, const GemmArgs<T>& args, Range rows, Range co
 }
 
 }  // namespace samegrad::detail::cpu::blocked
-// NOLINTEND(modernize-avoid-c-arrays)

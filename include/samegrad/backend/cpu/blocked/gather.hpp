@@ -89,7 +89,7 @@ struct GatherAxis {
   }
 
   bool uses(Index tap) const {
-    for (const Span& span : spans) {  // NOLINT(readability-use-anyofallof)
+    for (const Span& span : spans) {
       if (tap >= span.tap && tap < span.tap + span.taps * tap_step && (tap - span.tap) % tap_step == 0) return true;
     }
     return false;

@@ -9,7 +9,7 @@
 #include "samegrad/backend/cpu/blocked/tile.hpp"
 #include "samegrad/backend/cpu/instruction_set.hpp"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the attributes of vector types
+// Arrays here are plain, since std::array drops the attributes of vector types.
 namespace samegrad::detail::cpu::blocked {
 
 template <class T>
@@ -132,4 +132,3 @@ constexpr Index spread_stride(Index count) {
 }
 
 }  // namespace samegrad::detail::cpu::blocked
-// NOLINTEND(modernize-avoid-c-arrays)

@@ -21,7 +21,7 @@
 #include "samegrad/core/dtype.hpp"
 #include "samegrad/core/layout.hpp"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the attributes of vector types
+// Arrays here are plain, since std::array drops the attributes of vector types.
 namespace samegrad::detail::cpu::blocked {
 
 inline constexpr int tile_rows = 6;
@@ -270,4 +270,3 @@ class Multiplier {
 };
 
 }  // namespace samegrad::detail::cpu::blocked
-// NOLINTEND(modernize-avoid-c-arrays)

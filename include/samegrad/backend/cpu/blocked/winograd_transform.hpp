@@ -10,7 +10,7 @@
 
 #include "samegrad/backend/cpu/blocked/tile.hpp"
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the attributes of vector types
+// Arrays here are plain, since std::array drops the attributes of vector types.
 namespace samegrad::detail::cpu::blocked::winograd {
 
 /// F(4x4, 3x3): 36 products in place of 144. The polynomials are evaluated at 0, p, -p, q, -q and infinity; these p and
@@ -271,4 +271,3 @@ struct Transforms {
 };
 
 }  // namespace samegrad::detail::cpu::blocked::winograd
-// NOLINTEND(modernize-avoid-c-arrays)
