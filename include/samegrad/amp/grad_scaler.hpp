@@ -102,7 +102,7 @@ class GradScaler {
   detail::TensorOf<X> scale(const X& loss) {
     using T = detail::ElementOf<X>;
     using D = detail::DeviceOf<X>;
-    static_assert(Floating<T>, "samegrad: a loss must be floating");
+    static_assert(detail::holds<Floating<T>>, "samegrad: a loss must be floating");
     const Tensor<T, D>& x = detail::evaluated(loss);
     if (!options_.enabled) return x;
     settle_on(detail::device_kind<D>, array_of(x).device,

@@ -15,6 +15,10 @@ namespace detail {
 
 using Index = std::int64_t;
 
+/// For a `static_assert`: given a concept itself, the compiler would bury the message in notes on why it failed.
+template <bool condition>
+inline constexpr bool holds = condition;
+
 template <class T>
 concept Half16 = std::same_as<T, f16> || std::same_as<T, bf16>;
 
@@ -53,7 +57,7 @@ inline constexpr Dtype dtype_of = std::same_as<T, float>          ? Dtype::float
 /// The precision policy that keeps weights in float and computes in `H`, which is `f16` or `bf16`.
 template <class H>
 struct Mixed {
-  static_assert(detail::Half16<H>, "samegrad: Mixed takes f16 or bf16");
+  static_assert(detail::holds<detail::Half16<H>>, "samegrad: Mixed takes f16 or bf16");
 };
 
 namespace detail {

@@ -74,7 +74,7 @@ class AnyLayer final {
   template <class M>
   struct Holder final : Held {
     using Weights = detail::WeightsOf<true, M>;
-    static_assert(std::is_void_v<Weights> || std::same_as<Weights, Tensor<Weight<P>, D>>,
+    static_assert(detail::holds<(std::is_void_v<Weights> || std::same_as<Weights, Tensor<Weight<P>, D>>)>,
                   "samegrad: a layer must have the precision and the kind of device of its container");
     // A `forward` that is a template is never asked about indices, which it might claim to take and then refuse.
     static constexpr bool takes_values = requires(M & m, const Value& x) { m.forward(x); };

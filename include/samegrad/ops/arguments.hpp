@@ -85,10 +85,9 @@ using WideTensorOf = Tensor<WideOf<X>, DeviceOf<X>>;
 
 template <class X>
 constexpr bool require_floating() {
-  constexpr bool floating = Floating<ElementOf<X>>;  // asserting the concept would add a page of notes
-  static_assert(floating,
+  static_assert(holds<Floating<ElementOf<X>>>,
                 "samegrad: this operation needs a floating-point tensor; convert it, as in sg::cast<float>(x)");
-  return floating;
+  return Floating<ElementOf<X>>;
 }
 
 /// For an operation's private arrays, which are never added: it instantiates no kernels.

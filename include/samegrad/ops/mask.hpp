@@ -14,7 +14,7 @@ namespace detail::indexing {
 
 template <class X, class M>
 constexpr bool require_mask() {
-  static_assert(std::same_as<ElementOf<M>, bool>, "samegrad: a mask is a tensor of bool, such as x > 0");
+  static_assert(holds<std::same_as<ElementOf<M>, bool>>, "samegrad: a mask is a tensor of bool, such as x > 0");
   return std::same_as<ElementOf<M>, bool> && require_same_device<X, M>();
 }
 

@@ -24,7 +24,7 @@ namespace detail {
 
 template <TensorLike X>
 auto widened(const X& x) {
-  static_assert(Floating<ElementOf<X>>,
+  static_assert(holds<Floating<ElementOf<X>>>,
                 "samegrad: this function needs a floating-point tensor; use sg::cast<float>(x)");
   return cast<Wide<ElementOf<X>>>(x);
 }

@@ -118,7 +118,8 @@ auto sum(X&& x, const Shape& dims = {}, K options = {}) {
 /// Likewise, for floating dtypes. The mean of nothing is NaN.
 template <TensorLike X, detail::KeepDim K = ReduceOptions>
 auto mean(X&& x, const Shape& dims = {}, K options = {}) {
-  static_assert(Floating<detail::ElementOf<X>>, "samegrad: mean needs a floating-point tensor; use sg::cast<float>(x)");
+  static_assert(detail::holds<Floating<detail::ElementOf<X>>>,
+                "samegrad: mean needs a floating-point tensor; use sg::cast<float>(x)");
   return detail::sum_any<X>({"mean", dims, detail::keeps(options), true}, x);
 }
 

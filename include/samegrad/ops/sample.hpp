@@ -94,14 +94,15 @@ SG_DETAIL_OUTLINE Tensor<std::int64_t, D> draw_classes(const Tensor<double, D>& 
 template <TensorLike X>
 Tensor<std::int64_t, detail::DeviceOf<X>> multinomial(const X& weights, std::int64_t num_samples,
                                                       MultinomialOptions options = {}) {
-  static_assert(Floating<detail::ElementOf<X>>, "samegrad: multinomial takes floating-point weights");
+  static_assert(detail::holds<Floating<detail::ElementOf<X>>>, "samegrad: multinomial takes floating-point weights");
   return detail::indexing::draw_classes(cast<double>(weights.detach()), num_samples, options.replacement);
 }
 
 /// 1 with each of the probabilities `p`, and otherwise 0. Throws for one outside [0, 1].
 template <TensorLike X>
 detail::TensorOf<X> bernoulli(const X& p) {
-  static_assert(Floating<detail::ElementOf<X>>, "samegrad: bernoulli takes floating-point probabilities");
+  static_assert(detail::holds<Floating<detail::ElementOf<X>>>,
+                "samegrad: bernoulli takes floating-point probabilities");
   using D = detail::DeviceOf<X>;
   const Tensor<double, D> chance = cast<double>(p.detach());
   detail::indexing::check_none<D>("bernoulli", "the count of probabilities outside [0, 1]",

@@ -35,7 +35,7 @@ inline Lines lines_of(const Shape& shape, const Shape& order, int dim) {
 template <class D, TensorLike I>
 Array index_array(const I& index) {
   using E = ElementOf<I>;
-  static_assert(std::same_as<E, std::int64_t> || std::same_as<E, std::int32_t>,
+  static_assert(holds<(std::same_as<E, std::int64_t> || std::same_as<E, std::int32_t>)>,
                 "samegrad: indices are int64_t or int32_t; convert them, as in sg::cast<std::int64_t>(x)");
   require_same_device<Tensor<E, D>, I>();
   return converted<std::int64_t, E, DeviceOf<I>>(array_of(evaluated(index)));

@@ -138,7 +138,7 @@ using detail::math::tanh;
 /// what a rule is made of. For 16-bit tensors the rule runs in float, on master copies.
 template <template <class> class Rule, class T, class D = Cpu>
 class Optimizer : public OptimizerBase {
-  static_assert(Floating<T>, "samegrad: only floating-point tensors can be trained");
+  static_assert(detail::holds<Floating<T>>, "samegrad: only floating-point tensors can be trained");
   using Step = Rule<detail::Wide<T>>;
   static_assert(std::is_trivially_copyable_v<Step>, "samegrad: a rule goes to the device, so must hold plain numbers");
 

@@ -57,7 +57,8 @@ SG_DETAIL_OUTLINE inline Splitter prepare_model(const Inventory& model, const ch
 /// gives them rank 0's weights, buffers and random state, and must then run the same operations on split tensors.
 template <class M, detail::Strategy S, detail::ParallelPolicy... Policies>
 class DataParallel {
-  static_assert(nn::Module<std::remove_const_t<M>>, "samegrad: DataParallel takes a module, declared with SG_MODULE");
+  static_assert(detail::holds<nn::Module<std::remove_const_t<M>>>,
+                "samegrad: DataParallel takes a module, declared with SG_MODULE");
   using Kind = typename S::device_type;
 
  public:
@@ -67,7 +68,7 @@ class DataParallel {
   /// The model's result on `split` arguments. Those that hold no tensor are passed as they are.
   template <class... Arguments>
   decltype(auto) operator()(Arguments&&... arguments) const {
-    static_assert((detail::HasTensors<Arguments> || ...),
+    static_assert(detail::holds<(detail::HasTensors<Arguments> || ...)>,
                   "samegrad: no argument has a tensor to split; for a struct of your own, dp.split its tensors and "
                   "call the model itself");
     using Passed = std::tuple<decltype(pass(std::forward<Arguments>(arguments)))...>;
@@ -85,7 +86,7 @@ class DataParallel {
   template <detail::HasTensors X>
   auto split(const X& x, std::int64_t dim = 0) const {
     return detail::each_tensor(x, [&]<class Y>(const Y& tensor) {
-      static_assert(std::is_void_v<Kind> || std::same_as<Kind, detail::DeviceOf<Y>>,
+      static_assert(detail::holds<(std::is_void_v<Kind> || std::same_as<Kind, detail::DeviceOf<Y>>)>,
                     "samegrad: the batch is on another kind of device than the DataParallel; write x.to(device)");
       return Y(splitter_.split(tensor, dim, [&] { return detail::inventory_of(*model_); }));
     });

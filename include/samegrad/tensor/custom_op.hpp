@@ -18,7 +18,7 @@ Y custom_op(const char* name, const X& result, const std::vector<std::type_ident
             const std::vector<std::type_identity_t<Y>>& saved,
             std::type_identity_t<std::function<std::vector<Y>(const Y&, const std::vector<Y>&)>> backward) {
   using namespace detail;  // NOLINT(google-build-using-namespace)
-  static_assert(Floating<ElementOf<X>>, "samegrad: only floating-point tensors can have gradients");
+  static_assert(detail::holds<Floating<ElementOf<X>>>, "samegrad: only floating-point tensors can have gradients");
   std::vector<Borrowed<Array>> arrays;
   arrays.reserve(saved.size());
   for (const Y& tensor : saved) arrays.emplace_back(array_or_none(tensor));

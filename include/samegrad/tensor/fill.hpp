@@ -14,7 +14,7 @@ namespace samegrad::detail {
 template <class T, Number S>
 T to_element(const char* op, S value) {
   static_assert(
-      Floating<T> || std::integral<S>,
+      holds<(Floating<T> || std::integral<S>)>,
       "samegrad: an integer tensor cannot take a floating-point number; cast the tensor, as in cast<float>(x)");
   if constexpr (std::integral<T> && std::integral<S>) {
     if (std::cmp_less(+value, +std::numeric_limits<T>::min()) ||

@@ -58,7 +58,7 @@ const TensorOf<X>& evaluated(const X& x) {
 /// Stops the compiler unless the two are on one kind of device.
 template <class X, class Y>
 constexpr bool require_same_device() {
-  static_assert(std::same_as<DeviceOf<X>, DeviceOf<Y>>,
+  static_assert(holds<std::same_as<DeviceOf<X>, DeviceOf<Y>>>,
                 "samegrad: the tensors are on different kinds of device; move one, as in x.to(sg::Cuda{0})");
   return std::same_as<DeviceOf<X>, DeviceOf<Y>>;
 }
@@ -67,7 +67,7 @@ constexpr bool require_same_device() {
 /// `if constexpr` on the result, so that the mistake gives one error.
 template <class X, class Y>
 constexpr bool require_same_type() {
-  static_assert(std::same_as<ElementOf<X>, ElementOf<Y>>,
+  static_assert(holds<std::same_as<ElementOf<X>, ElementOf<Y>>>,
                 "samegrad: the tensors have different dtypes; convert one, as in sg::cast<float>(x)");
   return require_same_device<X, Y>() && std::same_as<ElementOf<X>, ElementOf<Y>>;
 }
@@ -90,7 +90,7 @@ class TypedLeaf final : public Leaf {
 /// The leaf of a tensor that no recorded operation made. A new one is frozen.
 template <class T, class D>
 SG_DETAIL_OUTLINE Leaf& ensure_leaf(const char* op, const Tensor<T, D>& x) {
-  static_assert(Floating<T>, "samegrad: only floating-point tensors can have gradients");
+  static_assert(holds<Floating<T>>, "samegrad: only floating-point tensors can have gradients");
   Variable& variable = variable_of(x);
   if (!variable.node) {
     variable.node = make_ref<TypedLeaf<T, D>>(variable.array);
@@ -285,7 +285,7 @@ class TensorMembers : public Shorthands<Self> {
 
   /// Adds the gradient of this one-element tensor to that of every leaf that it depends on.
   void backward(BackwardOptions options = {}) const {
-    static_assert(Floating<T>, "samegrad: only floating-point tensors can have gradients");
+    static_assert(holds<Floating<T>>, "samegrad: only floating-point tensors can have gradients");
     const Array& a = array();
     if (a.numel() != 1)
       fail("backward", "the tensor must have one element, and has the shape ", a.shape, "; reduce it");
@@ -317,8 +317,9 @@ class TensorMembers : public Shorthands<Self> {
 /// elements. `detail::TensorMembers` lists its members.
 template <class T, class D>
 class Tensor : public detail::AnyTensor, public detail::TensorMembers<Tensor<T, D>, T, D> {
-  static_assert(Element<T>, "samegrad: a dtype is float, double, f16, bf16, int64_t, int32_t, uint8_t or bool");
-  static_assert(Device<D>, "samegrad: a kind of device is Cpu or Cuda");
+  static_assert(detail::holds<Element<T>>,
+                "samegrad: a dtype is float, double, f16, bf16, int64_t, int32_t, uint8_t or bool");
+  static_assert(detail::holds<Device<D>>, "samegrad: a kind of device is Cpu or Cuda");
 
  public:
   /// An undefined tensor. Using one throws.
