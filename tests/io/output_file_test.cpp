@@ -89,7 +89,7 @@ TEST_CASE("a save refuses what is not a file") {
   const test::Folder folder;
   CHECK_ERROR(save(folder.path(), 1), "a folder");
   CHECK_ERROR(save(folder / "absent/run", 1), "absent/run", "No such file");
-  CHECK_ERROR(save("", 1), "cannot create it");
+  CHECK_ERROR(save("", 1), "cannot create it: the path is empty");
   fs::create_symlink("loop", folder / "loop");
   CHECK_ERROR(save(folder / "loop", 1), "symbolic links");
   REQUIRE(mkfifo((folder / "pipe").c_str(), 0600) == 0);

@@ -67,6 +67,7 @@ class OutputFile {
   // A symbolic link stays a link, and the file that it names keeps its permissions.
   SG_DETAIL_OUTLINE void find_target() {
     namespace fs = std::filesystem;
+    if (path_.empty()) fail("cannot create it: the path is empty");
     std::error_code error;
     target_ = fs::absolute(path_, error);
     if (error) fail("cannot create it: ", error.message());
