@@ -19,7 +19,7 @@ import torch
 import torch.nn.functional as F
 import torch_models
 
-SEEDS = (1, 2, 3)
+SEEDS = range(1, 9)
 EPOCHS = 4
 STEPS = 800
 Row = dict[str, float]

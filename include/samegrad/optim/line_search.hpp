@@ -51,7 +51,8 @@ inline Probe strong_wolfe(FunctionRef<Probe(double)> probe, const Probe& start, 
   if (other.loss < best.loss) std::swap(best, other);
 
   for (bool stalled = false; spent < budget; ++spent) {
-    const auto [low, high] = std::minmax({best.distance, other.distance});
+    const double low = std::min(best.distance, other.distance);
+    const double high = std::max(best.distance, other.distance);
     if (high - low < resolution) break;
     distance = cubic_minimum(best, other, low, high);
     // A point near an end barely shrinks the bracket, so that is allowed only once in a row.
