@@ -9,7 +9,8 @@
 
 #include "support/test.hpp"
 
-// LLVM's OpenMP runtime loses memory of its own when the number of threads changes. With g++ this hides nothing.
+// LLVM's OpenMP runtime leaks memory of its own. This also hides any leak inside a parallel region, but only under
+// clang: g++ has another runtime.
 extern "C" const char* __lsan_default_suppressions() { return "leak:libomp.so"; }
 
 int main(int argc, char** argv) {
