@@ -18,13 +18,21 @@
 
 namespace example {
 
-/// The contents without a byte order mark or carriage returns.
+/// The contents with LF for each line end, be it LF, CR LF or CR. Byte order marks are dropped, also those that
+/// `cat *.txt` leaves in the middle.
 inline std::string read_text(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file) throw std::system_error(errno, std::generic_category(), "cannot read " + path.string());
-  std::string text(std::istreambuf_iterator<char>(file), {});
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  std::erase(text, '\r');
+  const std::string saved(std::istreambuf_iterator<char>(file), {});
+  std::string text;
+  for (std::string_view rest = saved; !rest.empty();) {
+    if (rest.starts_with("\xEF\xBB\xBF")) {
+      rest.remove_prefix(3);
+    } else {
+      text += rest[0] == '\r' ? '\n' : rest[0];
+      rest.remove_prefix(rest.starts_with("\r\n") ? 2 : 1);
+    }
+  }
   return text;
 }
 

@@ -24,15 +24,15 @@ std::string error_of(const Statement& statement) {
 
 TEST_CASE("the GPT example reads characters, whichever way an editor saved them") {
   const test::Folder folder;
-  for (const char* saved : {"aé\n語😀é\n",
-                            "\xEF\xBB\xBF"
-                            "aé\r\n語😀é\r\n"}) {
+  for (const char* saved :
+       {"aé\n語😀é\n", "aé\r語😀é\r", "aé\r語😀é\r\n", "\uFEFFaé\r\n語😀é\r\n", "\uFEFFaé\n\uFEFF語😀é\r"}) {
     example::Alphabet alphabet;
     CHECK(alphabet.encode(example::read_text(folder.write("text", saved)), "text") ==
           std::vector<std::int64_t>{0, 1, 2, 3, 4, 1, 2});
     CHECK(alphabet.size() == 5);
     CHECK(alphabet.decode(4) == "😀");
   }
+  CHECK(example::read_text(folder.write("text", "a\r\rb\r\n\r\nc\n\rd\r\r\n")) == "a\n\nb\n\nc\n\nd\n\n");
   // Latin-1, Windows-1252, UTF-16 with and without its mark, and a character cut short.
   for (const std::string& line : std::vector<std::string>{"caf\xE9 ", "it\x92s", "\xFF\xFE", {"a\0", 2}, "\xE8\xAA"}) {
     CHECK(error_of([&] { example::Alphabet().encode("ok\n" + line, "a.txt"); }) ==
