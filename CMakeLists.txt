@@ -6,7 +6,8 @@ project(
   LANGUAGES CXX)
 
 option(SAMEGRAD_OPENMP "Run CPU kernels on several threads, if OpenMP is found" ON)
-option(SAMEGRAD_IO "Provide samegrad::io, if nlohmann/json is found" ON)
+option(SAMEGRAD_EIGEN "Provide samegrad::eigen, if Eigen is found" ON)
+option(SAMEGRAD_IO "Provide samegrad::io, if nlohmann/json and xxHash are found" ON)
 option(SAMEGRAD_DATA "Provide samegrad::data, if zlib and stb_image are found" ON)
 option(SAMEGRAD_DLPACK "Provide samegrad::dlpack, if DLPack is found" ON)
 option(SAMEGRAD_MPI "Provide samegrad::mpi, if MPI is found" ON)
@@ -20,11 +21,6 @@ list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(GNUInstallDirs)
 include(cmake/components.cmake)
 
-# No version request accepts both Eigen 3.4 and Eigen 5.
-find_package(Eigen3 REQUIRED NO_MODULE)
-if(Eigen3_VERSION VERSION_LESS 3.4)
-  message(FATAL_ERROR "samegrad needs Eigen 3.4 or newer, found ${Eigen3_VERSION}")
-endif()
 find_package(Threads REQUIRED)
 
 add_library(samegrad INTERFACE)
@@ -32,7 +28,7 @@ add_library(samegrad::samegrad ALIAS samegrad)
 target_include_directories(samegrad INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
                                               "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_compile_features(samegrad INTERFACE cxx_std_20)
-target_link_libraries(samegrad INTERFACE Eigen3::Eigen Threads::Threads)
+target_link_libraries(samegrad INTERFACE Threads::Threads)
 if(SAMEGRAD_OPENMP)
   # An installed copy looks for OpenMP again, since its user may have another compiler.
   find_package(OpenMP COMPONENTS CXX)
@@ -41,7 +37,15 @@ if(SAMEGRAD_OPENMP)
   endif()
 endif()
 
-samegrad_add_component(io PACKAGES nlohmann_json TARGETS nlohmann_json::nlohmann_json)
+# No version request accepts both Eigen 3.4 and Eigen 5.
+find_package(Eigen3 QUIET NO_MODULE)
+if(Eigen3_FOUND AND Eigen3_VERSION VERSION_LESS 3.4)
+  message(STATUS "samegrad::eigen is left out: it needs Eigen 3.4 or newer, found ${Eigen3_VERSION}")
+else()
+  # Many projects carry a FindEigen3.cmake that defines no target.
+  samegrad_add_component(eigen PACKAGES "Eigen3 NO_MODULE" TARGETS Eigen3::Eigen)
+endif()
+samegrad_add_component(io PACKAGES nlohmann_json XXHash TARGETS nlohmann_json::nlohmann_json XXHash::XXHash)
 samegrad_add_component(data PACKAGES ZLIB StbImage TARGETS ZLIB::ZLIB StbImage::StbImage)
 samegrad_add_component(dlpack PACKAGES dlpack TARGETS dlpack::dlpack)
 samegrad_add_component(mpi PACKAGES MPI TARGETS MPI::MPI_CXX)

@@ -16,7 +16,7 @@ fuzz() {
   local target=$1
   mkdir -p "$out/$target-corpus"
   clang++ -std=c++20 -O1 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
-    -I"$root/include" -I"$root/tests" -isystem /usr/include/eigen3 -DSG_TEST_FIXTURES="\"$root/tests/fixtures\"" \
+    -I"$root/include" -I"$root/tests" -DSG_TEST_FIXTURES="\"$root/tests/fixtures\"" \
     "$root/tests/fuzz/$target.cpp" -lz -o "$out/$target"
   if ! "$out/$target" "$out/$target-corpus" "$root/tests/fixtures/files" -max_total_time="$seconds" -max_len=16384 \
     -rss_limit_mb=1024 -malloc_limit_mb=128 -timeout=60 -artifact_prefix="$out/$target-" 2>"$out/$target.log"; then

@@ -9,7 +9,8 @@ from conan.tools.files import copy
 
 # Each optional component, with the packages that it needs.
 COMPONENTS = {
-    "io": ["nlohmann_json/[>=3.11 <4]"],
+    "eigen": ["eigen/[>=3.4.0 <6]"],
+    "io": ["nlohmann_json/[>=3.11 <4]", "xxhash/[>=0.8.1 <1]"],
     "data": ["zlib/[>=1.2.11 <2]", "stb/[>=cci.20220909]"],
     "dlpack": ["dlpack/[>=0.6 <2]"],
     "mpi": ["openmpi/[>=4.1 <6]"],
@@ -35,7 +36,6 @@ class Samegrad(ConanFile):
             copy(self, pattern, Path(self.recipe_folder).parents[1], self.export_sources_folder)
 
     def requirements(self) -> None:
-        self.requires("eigen/[>=3.4.0 <6]", transitive_headers=True)
         for packages in self._components().values():
             for package in packages:
                 self.requires(package, transitive_headers=True, transitive_libs=True)
@@ -52,7 +52,7 @@ class Samegrad(ConanFile):
 
     def package_info(self) -> None:
         self.cpp_info.set_property("cmake_target_name", "samegrad::all")
-        for name, packages in ({"samegrad": ["eigen"]} | self._components()).items():
+        for name, packages in ({"samegrad": []} | self._components()).items():
             component = self.cpp_info.components[name]
             component.set_property("cmake_target_name", f"samegrad::{name}")
             component.bindirs = []

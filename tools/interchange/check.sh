@@ -7,6 +7,5 @@ need "${library_packages[@]}" libdlpack-dev
 
 out=$(mktemp -d)
 trap 'rm -r "$out"' EXIT
-"${CXX:-c++}" -std=c++20 -shared -fPIC -I"$root/include" -isystem /usr/include/eigen3 \
-  "$root/tools/interchange/bridge.cpp" -o "$out/bridge.so"
+"${CXX:-c++}" -std=c++20 -shared -fPIC -I"$root/include" "$root/tools/interchange/bridge.cpp" -o "$out/bridge.so"
 "${1:-python3}" "$root/tools/interchange/check.py" "$out/bridge.so"
