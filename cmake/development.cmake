@@ -35,7 +35,7 @@ target_compile_options(samegrad_dev INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${flags
 function(samegrad_link_components target)
   set(absent "")
   foreach(source IN LISTS ARGN)
-    file(STRINGS "${source}" includes REGEX "^#include [<\"]samegrad/(eigen|io|data|dlpack|mpi)[./]")
+    file(STRINGS "${source}" includes REGEX "^#include [<\"]samegrad/(eigen|io|data|images|dlpack|mpi)[./]")
     list(TRANSFORM includes REPLACE ".*samegrad/([a-z]+).*" "samegrad::\\1")
     foreach(component IN LISTS includes)
       if(TARGET ${component})

@@ -9,6 +9,7 @@
 #include "metrics.hpp"
 #include "progress.hpp"
 #include "samegrad/data.hpp"
+#include "samegrad/images.hpp"
 #include "samegrad/io.hpp"
 #include "samegrad/models.hpp"
 
@@ -104,7 +105,7 @@ void fine_tune(const Options& options) {
 }
 
 int main(int argc, char** argv) try {
-  CLI::App app("Fine-tunes a pretrained ResNet-18 on a folder of JPEG or PNG images");
+  CLI::App app("Fine-tunes a pretrained ResNet-18 on a folder of JPEG, PNG, WebP, BMP or TIFF images");
   Options options;
   app.option_defaults()->always_capture_default();
   app.add_option("images", options.images,

@@ -2,8 +2,10 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
-library_packages=(g++ cmake ninja-build nlohmann-json3-dev libxxhash-dev zlib1g-dev libstb-dev libopenmpi-dev openmpi-bin)
-test_packages=("${library_packages[@]}" catch2 libdlpack-dev libeigen3-dev)
+library_packages=(g++ cmake ninja-build nlohmann-json3-dev libxxhash-dev zlib1g-dev libopenmpi-dev openmpi-bin)
+image_packages=(libturbojpeg0-dev libpng-dev libwebp-dev libtiff-dev)
+image_libraries=(-lturbojpeg -lpng -lwebp -ltiff)
+test_packages=("${library_packages[@]}" "${image_packages[@]}" catch2 libdlpack-dev libeigen3-dev)
 
 # need PACKAGE...: installs the missing ones on Debian and Ubuntu. Elsewhere it names them and carries on.
 need() {

@@ -11,7 +11,9 @@ from conan.tools.files import copy
 COMPONENTS = {
     "eigen": ["eigen/[>=3.4.0 <6]"],
     "io": ["nlohmann_json/[>=3.11 <4]", "xxhash/[>=0.8.1 <1]"],
-    "data": ["zlib/[>=1.2.11 <2]", "stb/[>=cci.20220909]"],
+    "data": ["zlib/[>=1.2.11 <2]"],
+    # libtiff is first, so that any version that it fixes of the others is the one taken.
+    "images": ["libtiff/[>=4.3 <5]", "libjpeg-turbo/[>=2.1 <4]", "libpng/[>=1.6.37 <2]", "libwebp/[>=1.2 <2]"],
     "dlpack": ["dlpack/[>=0.6 <2]"],
     "mpi": ["openmpi/[>=4.1 <6]"],
 }
@@ -25,7 +27,8 @@ class Samegrad(ConanFile):
     package_type = "header-library"
     settings = "os", "compiler"
     options: ClassVar[Any] = {name: [True, False] for name in ["openmp", *COMPONENTS]}
-    default_options = {"openmp": True} | dict.fromkeys(COMPONENTS, False)
+    # By default libtiff takes libjpeg, which cannot be in one program with libjpeg-turbo.
+    default_options = {"openmp": True, "libtiff/*:jpeg": "libjpeg-turbo"} | dict.fromkeys(COMPONENTS, False)
     no_copy_source = True
 
     def _components(self) -> dict[str, list[str]]:
@@ -60,5 +63,7 @@ class Samegrad(ConanFile):
             component.requires = ["{0}::{0}".format(package.split("/")[0]) for package in packages]
             if name != "samegrad":
                 component.requires.append("samegrad")
+            if name == "data" and self.options.images:
+                component.requires.append("images")
         core = self.cpp_info.components["samegrad"]
         core.cxxflags = core.exelinkflags = core.sharedlinkflags = ["-fopenmp" if self.options.openmp else "-pthread"]

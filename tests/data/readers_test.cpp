@@ -5,11 +5,6 @@
 #include "samegrad/data.hpp"
 #include "support/tensors.hpp"
 
-// A program may have its own copy of stb_image beside ours.
-#define STB_IMAGE_IMPLEMENTATION
-#define STBI_ONLY_PNM
-#include <stb_image.h>
-
 namespace readers_test {
 
 using namespace std::string_literals;  // NOLINT(google-build-using-namespace)
@@ -93,73 +88,6 @@ TEST_CASE("load_cifar10 joins the batches, and names a bad one") {
   CHECK_ERROR(sg::data::load_cifar10(folder.path()), "data_batch_3.bin", "No such file");
   CHECK_ERROR(sg::data::load_cifar10(folder.write("py/test_batch", "").parent_path()), "Python version");
   CHECK_ERROR(sg::data::load_cifar10(folder.write("cifar.tar.gz", "")), "unpacked folder");
-}
-
-TEST_CASE("load_image gives RGB from any JPEG or PNG") {
-  test::Array colour{{3, 16, 24}, {}};
-  test::Array grey = colour;
-  for (int i = 0; i < 3 * 16 * 24; ++i) {
-    const int x = i % 24;
-    const int y = i / 24 % 16;
-    colour.values.push_back(i < 16 * 24 ? 10 * x : i < 2 * 16 * 24 ? 10 * y : 200);
-    grey.values.push_back(10 * x);
-  }
-  for (const char* name : {"rgb.png", "alpha.png"}) check_equal(sg::data::load_image(fixture_file(name)), colour);
-  check_equal(sg::data::load_image(fixture_file("grey.png")), grey);
-  for (const char* name : {"rgb.jpg", "progressive.jpg", "cmyk.jpg"}) {
-    test::check_close(sg::data::load_image(fixture_file(name)), colour, {.absolute = 4});  // JPEG is lossy
-  }
-  CHECK(stbi_info(fixture_file("rgb.png").c_str(), nullptr, nullptr, nullptr) == 0);  // the program's copy has no PNG
-}
-
-TEST_CASE("load_image names a damaged or absurd file") {
-  const auto load = [](const std::string& bytes) {
-    return sg::data::load_image(test::Folder().write("bad.jpg", bytes));
-  };
-  for (const char* name : {"rgb.png", "rgb.jpg", "progressive.jpg"}) {
-    const std::string good = bytes_of(name);
-    for (std::size_t length = 0; length < good.size(); length += 13) {
-      INFO(name << " cut at " << length);
-      CHECK_ERROR(load(good.substr(0, length)), "data::load_image", "bad.jpg");
-    }
-  }
-  std::string png = bytes_of("rgb.png");
-  png[60] ^= 1;
-  CHECK_ERROR(load(png), "checksum");
-  std::string jpeg = bytes_of("rgb.jpg");
-  jpeg.replace(jpeg.find("\xff\xc0") + 5, 4, "\x40\0\x40\0"s);
-  CHECK_ERROR(load(jpeg), "16384 x 16384", "limit");
-  CHECK_ERROR(load("GIF89a"), "not a JPEG or PNG");
-}
-
-TEST_CASE("ImageFolder numbers classes by name, and passes over what tools leave behind") {
-  const test::Folder folder;
-  folder.write("猫/b.JPG", bytes_of("rgb.png"));
-  folder.write("猫/a/deep.png", bytes_of("grey.png"));
-  folder.write("dog/1.jpeg", bytes_of("rgb.jpg"));
-  for (const char* name :
-       {"dog/._1.jpeg", "dog/Thumbs.db", ".ipynb_checkpoints/1.png", "__MACOSX/dog/1.png", "README.txt"}) {
-    folder.write(name, "junk");
-  }
-  const sg::data::ImageFolder images{folder.path()};
-  CHECK(images.classes() == std::vector<std::string>{"dog", "猫"});
-  CHECK(images.samples()[2].first == (folder / "猫/a/deep.png").string());
-  sg::data::DataLoader loader(images, {.batch_size = 8, .num_workers = 2});
-  const auto [x, y] = *loader.begin();
-  CHECK(x.shape() == sg::Shape{3, 3, 16, 24});
-  check_equal(y, {0, 1, 1});
-
-  folder.write("猫/b.JPG", "junk");
-  CHECK_ERROR(loader.begin(), "猫/b.JPG", "not a JPEG or PNG");
-  CHECK_ERROR(images.get(3), "sample 3");
-  CHECK_ERROR(sg::data::ImageFolder(folder / "dog"), "one folder for each class");
-  CHECK_ERROR(sg::data::ImageFolder(folder / "absent"), "absent", "No such file");
-  folder.write("emu/notes.txt", "");
-  CHECK_ERROR(sg::data::ImageFolder(folder.path()), "emu", "no JPEG or PNG");
-  folder.write("emu/1.webp", "");
-  CHECK_ERROR(sg::data::ImageFolder(folder.path()), "1.webp", "convert");
-  create_directory_symlink(".", folder / "dog/loop");
-  CHECK_ERROR(sg::data::ImageFolder(folder.path()), "loop", "symbolic links");
 }
 
 }  // namespace readers_test

@@ -1,6 +1,19 @@
 // A small trainer that uses samegrad from outside its build: it fits y = 2x + 1 and fails if it cannot.
+// Macros make it use components too.
 #include <iostream>
 #include <samegrad/samegrad.hpp>
+#ifdef USE_DATA
+#include <samegrad/data.hpp>
+#endif
+#ifdef USE_EIGEN
+#include <samegrad/eigen.hpp>
+#endif
+#ifdef USE_IMAGES
+#include <samegrad/images.hpp>
+#endif
+#ifdef USE_IO
+#include <samegrad/io.hpp>
+#endif
 
 namespace sg = samegrad;
 
@@ -17,5 +30,17 @@ int main() {
   }
   const float loss = sg::mse_loss(line(x), y).item();
   std::cout << "loss " << loss << '\n';
-  return loss < 1e-6F ? 0 : 1;
+  bool right = loss < 1e-6F;
+#ifdef USE_DATA
+  right &= sg::data::DataLoader(sg::data::TensorDataset(x, y), {.batch_size = 16}).size() == 4;
+#endif
+#ifdef USE_EIGEN
+  right &= as_eigen(x).rows() == 64;
+#endif
+#ifdef IMAGE_ROOT
+  const sg::data::ImageFolder images(IMAGE_ROOT);
+  right &= images.get(0).first.shape() == sg::Shape{3, 17, 18};
+  right &= sg::data::load_image(images.samples()[0].first).size(0) == 3;
+#endif
+  return right ? 0 : 1;
 }

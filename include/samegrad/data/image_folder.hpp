@@ -2,13 +2,17 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <set>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
-#include "samegrad/data/readers.hpp"
+#include "samegrad/data/dataset.hpp"
+#include "samegrad/data/load_image.hpp"
 
 namespace samegrad {
 namespace detail {
@@ -25,72 +29,117 @@ SG_DETAIL_OUTLINE inline std::vector<std::filesystem::directory_entry> visible_e
   return entries;
 }
 
-/// Throws for an image in another format: to pass over it would train on less than the user meant.
+/// Formats that cannot be read count too: to pass over them would train on less than the user meant.
 SG_DETAIL_OUTLINE inline bool has_image_name(const std::filesystem::path& path) {
   std::string extension = path.extension().string();
   for (char& letter : extension)
     letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  for (const char* other : {".avif", ".bmp", ".gif", ".heic", ".pgm", ".ppm", ".tif", ".tiff", ".webp"}) {
-    if (extension == other) fail("ImageFolder", path.string(), ": only JPEG and PNG images can be read; convert it");
+  for (const char* known :
+       {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".gif", ".heic", ".pgm", ".ppm"}) {
+    if (extension == known) return true;
   }
-  return extension == ".jpg" || extension == ".jpeg" || extension == ".jfif" || extension == ".png";
+  return false;
+}
+
+/// The classes and the image files under a root.
+struct ImageListing {
+  std::vector<std::string> classes;
+  std::vector<std::pair<std::string, std::int64_t>> samples;
+
+  SG_DETAIL_OUTLINE explicit ImageListing(const std::filesystem::path& root) {
+    try {
+      for (const auto& entry : visible_entries(root)) {
+        if (entry.is_directory()) add_class(entry.path());
+      }
+    } catch (const std::filesystem::filesystem_error& error) {
+      fail("ImageFolder", error.path1().string(), ": cannot list it: ", error.code().message());
+    }
+    if (classes.empty()) fail("ImageFolder", root.string(), ": it must hold one folder for each class, and has none");
+  }
+
+ private:
+  void add_class(const std::filesystem::path& folder) {
+    const std::size_t before = samples.size();
+    add_images(folder);
+    if (samples.size() == before) {
+      fail("ImageFolder", folder.string(), ": the class has no file named as a JPEG, PNG, WebP, BMP or TIFF image");
+    }
+    classes.push_back(folder.filename().string());
+  }
+
+  // A cycle of symbolic links ends in an error from the system, which follows only so many in one path.
+  void add_images(const std::filesystem::path& folder) {
+    const auto entries = visible_entries(folder);
+    for (const auto& entry : entries) {
+      if (!entry.is_directory() && has_image_name(entry))
+        samples.emplace_back(entry.path().string(), std::ssize(classes));
+    }
+    for (const auto& entry : entries) {
+      if (entry.is_directory()) add_images(entry);
+    }
+  }
+};
+
+/// Throws with a line for each bad file, so that a folder is not mended one run at a time.
+template <class T>
+void check_images(const ImageListing& listing, data::ImageReadMode mode) {
+  constexpr int most_listed = 20;
+  std::string problems;
+  int count = 0;
+  std::set<std::tuple<int, SampleFormat, Index>> kinds_tried;
+  for (const auto& sample : listing.samples) {
+    try {
+      ImageFile file("ImageFolder", sample.first);
+      const Raster header = read_raster<T>(file, ImagePart::header);
+      // Only its values show whether an image suits the mode and `T`. The first of each kind stands for the rest.
+      if (kinds_tried.emplace(header.bits, header.format, header.channels).second) read_image<T>(file, mode);
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error& error) {
+      if (++count > most_listed) throw Error(problems + "\nand more");
+      problems.append(count > 1 ? "\n" : "").append(error.what());
+    }
+  }
+  if (count > 0) throw Error(problems);
 }
 
 }  // namespace detail
 
 namespace data {
 
-/// The JPEG and PNG files under `root/CLASS/`, at any depth. Classes are numbered in order of name. A sample is the
-/// image as `load_image` gives it, read when it is asked for, and its class.
-class ImageFolder {
+struct ImageFolderOptions {
+  ImageReadMode mode = ImageReadMode::rgb;
+  bool check_files = true;  ///< read each file's header at once, so that a bad one does not wait for its batch
+};
+
+/// The images under `root/CLASS/`, at any depth. Classes are numbered in order of name. A sample is the image as
+/// `load_image<T>` gives it, read when it is asked for, and its class.
+template <Element T>
+class ImageFolderOf {
  public:
-  /// Throws if there is no class, or a class has no image.
-  explicit ImageFolder(const std::filesystem::path& root) {
-    try {
-      for (const auto& entry : detail::visible_entries(root)) {
-        if (entry.is_directory()) add_class(entry.path());
-      }
-    } catch (const std::filesystem::filesystem_error& error) {
-      detail::fail("ImageFolder", error.path1().string(), ": cannot list it: ", error.code().message());
-    }
-    if (classes_.empty())
-      detail::fail("ImageFolder", root.string(), ": it must hold one folder for each class, and has none");
+  /// Throws if there is no class, a class has no image, or a file is plainly truncated or of a kind that is not read.
+  explicit ImageFolderOf(const std::filesystem::path& root, ImageFolderOptions options = {})
+      : listing_(root), mode_(options.mode) {
+    if (options.check_files) detail::check_images<T>(listing_, mode_);
   }
 
-  std::int64_t size() const { return std::ssize(samples_); }
-  std::pair<Tensor<std::uint8_t, Cpu>, std::int64_t> get(std::int64_t index) const {
+  std::int64_t size() const { return std::ssize(samples()); }
+  std::pair<Tensor<T, Cpu>, std::int64_t> get(std::int64_t index) const {
     detail::check_sample_index("ImageFolder", index, size());
-    const auto& [path, label] = samples_[static_cast<std::size_t>(index)];
-    return {load_image(path), label};
+    const auto& [path, label] = samples()[static_cast<std::size_t>(index)];
+    return {load_image<T>(path, {.mode = mode_}), label};
   }
 
-  const std::vector<std::string>& classes() const { return classes_; }
+  const std::vector<std::string>& classes() const { return listing_.classes; }
   /// Each sample's path and class.
-  const std::vector<std::pair<std::string, std::int64_t>>& samples() const { return samples_; }
+  const std::vector<std::pair<std::string, std::int64_t>>& samples() const { return listing_.samples; }
 
  private:
-  SG_DETAIL_OUTLINE void add_class(const std::filesystem::path& folder) {
-    const std::int64_t before = size();
-    add_images(folder);
-    if (size() == before) detail::fail("ImageFolder", folder.string(), ": the class has no JPEG or PNG image");
-    classes_.push_back(folder.filename().string());
-  }
-
-  // A cycle of symbolic links ends in an error from the system, which follows only so many in one path.
-  SG_DETAIL_OUTLINE void add_images(const std::filesystem::path& folder) {
-    const auto entries = detail::visible_entries(folder);
-    for (const auto& entry : entries) {
-      if (!entry.is_directory() && detail::has_image_name(entry))
-        samples_.emplace_back(entry.path().string(), std::ssize(classes_));
-    }
-    for (const auto& entry : entries) {
-      if (entry.is_directory()) add_images(entry);
-    }
-  }
-
-  std::vector<std::string> classes_;
-  std::vector<std::pair<std::string, std::int64_t>> samples_;
+  detail::ImageListing listing_;
+  ImageReadMode mode_;
 };
+
+using ImageFolder = ImageFolderOf<std::uint8_t>;
 
 }  // namespace data
 }  // namespace samegrad

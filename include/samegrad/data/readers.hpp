@@ -7,7 +7,6 @@
 #include "samegrad/data/dataset.hpp"
 #include "samegrad/data/formats/cifar10.hpp"
 #include "samegrad/data/formats/idx.hpp"
-#include "samegrad/data/formats/image.hpp"
 
 namespace samegrad::data {
 
@@ -27,12 +26,6 @@ inline TensorDataset<std::uint8_t, std::int64_t> load_cifar10(const std::filesys
                                                               Cifar10Options options = {}) {
   const auto [images, labels] = detail::read_cifar10(folder, options.train);
   return TensorDataset(detail::to_tensor<std::uint8_t>(images), detail::to_tensor<std::int64_t>(labels));
-}
-
-/// Reads a JPEG or PNG file as RGB, [3, height, width]. Grey is repeated, alpha is dropped, and EXIF rotation is
-/// ignored.
-inline Tensor<std::uint8_t, Cpu> load_image(const std::filesystem::path& path) {
-  return detail::to_tensor<std::uint8_t>(detail::read_image(path));
 }
 
 }  // namespace samegrad::data

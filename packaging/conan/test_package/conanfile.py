@@ -18,8 +18,13 @@ class TestSamegrad(ConanFile):
         cmake_layout(self)
 
     def build(self) -> None:
+        options = self.dependencies["samegrad"].options
+        components = [name for name in ("eigen", "io", "data") if options.get_safe(name)]
+        variables = {"COMPONENTS": ";".join(components), "IMAGES": str(options.images)}
+        if options.images and not options.data:
+            variables["COMPONENTS"] += ";images"
         cmake = CMake(self)
-        cmake.configure(build_script_folder="../../../tests/package")
+        cmake.configure(variables, build_script_folder="../../../tests/package")
         cmake.build()
 
     def test(self) -> None:

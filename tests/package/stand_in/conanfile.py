@@ -1,0 +1,22 @@
+"""Offers one of the system's libraries as a Conan package, so that the recipe can be tested with no remote."""
+
+from typing import Any, ClassVar
+
+from conan import ConanFile
+
+LIBRARIES = {"zlib": "z", "libjpeg-turbo": "turbojpeg", "libpng": "png", "libwebp": "webp", "libtiff": "tiff"}
+
+
+class StandIn(ConanFile):
+    package_type = "header-library"
+    options: ClassVar[Any] = {"jpeg": ["libjpeg", "libjpeg-turbo"]}  # libtiff's
+    default_options: ClassVar[Any] = {"jpeg": "libjpeg"}
+
+    def package_id(self) -> None:
+        self.info.clear()
+
+    def package_info(self) -> None:
+        if self.name == "libtiff" and self.options.jpeg == "libjpeg":
+            self.output.warning("libtiff would bring libjpeg")
+        self.cpp_info.includedirs = ["/usr/include/eigen3"] if self.name == "eigen" else []
+        self.cpp_info.system_libs = [LIBRARIES[self.name]] if self.name in LIBRARIES else []
