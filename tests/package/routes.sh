@@ -85,7 +85,8 @@ for route; do
       "${create[@]}"
       for package in eigen/3.4.0 nlohmann_json/3.11.2 xxhash/0.8.1 zlib/1.2.13 libjpeg-turbo/2.1.5 libpng/1.6.39 \
         libwebp/1.2.4 libtiff/4.5.0; do
-        conan create "$here/stand_in" --name "${package%/*}" --version "${package#*/}" --no-remote -vwarning
+        conan create "$here/stand_in" --name "${package%/*}" --version "${package#*/}" --no-remote -verror \
+          -o '&:jpeg=libjpeg-turbo'
       done
       "${create[@]}" -o='samegrad/*:'{eigen,io,data,images}=True
       ;;

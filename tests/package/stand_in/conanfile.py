@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 from conan import ConanFile
+from conan.errors import ConanInvalidConfiguration
 
 LIBRARIES = {"zlib": "z", "libjpeg-turbo": "turbojpeg", "libpng": "png", "libwebp": "webp", "libtiff": "tiff"}
 
@@ -12,11 +13,13 @@ class StandIn(ConanFile):
     options: ClassVar[Any] = {"jpeg": ["libjpeg", "libjpeg-turbo"]}  # libtiff's
     default_options: ClassVar[Any] = {"jpeg": "libjpeg"}
 
+    def validate(self) -> None:
+        if self.name == "libtiff" and self.options.jpeg == "libjpeg":
+            raise ConanInvalidConfiguration("libtiff would bring libjpeg, which conflicts with libjpeg-turbo")
+
     def package_id(self) -> None:
         self.info.clear()
 
     def package_info(self) -> None:
-        if self.name == "libtiff" and self.options.jpeg == "libjpeg":
-            self.output.warning("libtiff would bring libjpeg")
         self.cpp_info.includedirs = ["/usr/include/eigen3"] if self.name == "eigen" else []
         self.cpp_info.system_libs = [LIBRARIES[self.name]] if self.name in LIBRARIES else []
