@@ -9,8 +9,8 @@ find_package(CUDNN REQUIRED)
 find_package(NCCL REQUIRED)
 
 if(SAMEGRAD_CUDA_EMULATOR)
-  add_library(cuda_emulator STATIC emulator/blas.cpp emulator/dnn.cpp emulator/nccl.cpp emulator/runtime.cpp
-                                   emulator/threads.cpp)
+  add_library(cuda_emulator STATIC emulator/blas.cpp emulator/contexts.cpp emulator/dnn.cpp emulator/nccl.cpp
+                                   emulator/runtime.cpp emulator/threads.cpp)
   set_target_properties(cuda_emulator PROPERTIES UNITY_BUILD ON)
   target_include_directories(cuda_emulator BEFORE PUBLIC emulator)
   target_include_directories(cuda_emulator SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})

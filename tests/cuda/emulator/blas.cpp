@@ -73,7 +73,9 @@ extern "C" {
 const char* cublasGetStatusName(cublasStatus_t /*status*/) { return "CUBLAS_STATUS"; }
 const char* cublasGetStatusString(cublasStatus_t /*status*/) { return "an emulated failure"; }
 
-cublasStatus_t cublasCreate(cublasHandle_t* handle) { return *handle = new cublasContext, CUBLAS_STATUS_SUCCESS; }
+cublasStatus_t cublasCreate(cublasHandle_t* handle) {
+  return need_context(), *handle = new cublasContext, CUBLAS_STATUS_SUCCESS;
+}
 cublasStatus_t cublasDestroy(cublasHandle_t handle) { return delete handle, CUBLAS_STATUS_SUCCESS; }
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
   return handle->stream = stream, CUBLAS_STATUS_SUCCESS;
@@ -98,9 +100,9 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperat
   if (a_type != c_type || b_type != c_type || wide != (c_type == CUDA_R_64F) || (tf32 && c_type != CUDA_R_32F)) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
-  require(handle->stream->device == current_device, "a cuBLAS handle is used while another GPU is current");
+  require(handle->stream->device == current_device(), "a cuBLAS handle is used while another GPU is current");
   require((handle->math & CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) != 0, "cuBLAS may add in 16 bits");
-  for (const Matrices& operand : {a, b, c}) require_on(current_device, operand.data, operand.bytes(batches));
+  for (const Matrices& operand : {a, b, c}) require_on(current_device(), operand.data, operand.bytes(batches));
   const Dtype scalar = wide ? Dtype::float64 : Dtype::float32;
   enqueue(handle->stream, [=, times = read(scalar, alpha, 0), keep = read(scalar, beta, 0)] {
     for (int64_t batch = 0; batch < batches; ++batch) multiply(a, b, c, batch, times, keep, tf32);

@@ -33,6 +33,7 @@ std::vector<std::string> run_ranks(int size, double timeout, const Rank& body, i
       } catch (const sg::Error& error) {
         errors[static_cast<std::size_t>(rank)] = error.what();
       }
+      if (!emulator::context_stack().empty()) errors[static_cast<std::size_t>(rank)] = "a GPU was left current";
     });
   }
   for (std::thread& thread : threads) thread.join();

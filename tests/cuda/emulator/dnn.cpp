@@ -139,9 +139,9 @@ cudnnStatus_t convolve(const Call& call, Role result, cudnnTensorDescriptor_t x_
                        const void* y_data) {
   if (cudnn_refuses || call.algorithm == refused_late) return CUDNN_STATUS_NOT_SUPPORTED_SHAPE;
   require(call.algorithm == general, "an unsuitable cuDNN algorithm was chosen");
-  require(call.handle->stream->device == current_device, "a cuDNN handle is used while another GPU is current");
+  require(call.handle->stream->device == current_device(), "a cuDNN handle is used while another GPU is current");
   require(call.workspace_bytes >= workspace_for(general), "cuDNN's workspace is too small");
-  require_on(current_device, call.workspace, call.workspace_bytes);
+  require_on(current_device(), call.workspace, call.workspace_bytes);
 
   Convolution c{{Operand(x_is, x_data), Operand(w_is, w_data), Operand(y_is, y_data)}};
   cudnnConvolutionMode_t mode{};
@@ -157,7 +157,8 @@ cudnnStatus_t convolve(const Call& call, Role result, cudnnTensorDescriptor_t x_
   require(expected == c.operands[y].extents, "cuDNN expects another output shape");
   require(mode == CUDNN_CROSS_CORRELATION && precision == CUDNN_DATA_FLOAT, "cuDNN is asked for the wrong arithmetic");
   for (const Operand& operand : c.operands) {
-    require_on(current_device, operand.data, std::size_t(operand.size()) * samegrad::detail::size_of(operand.dtype()));
+    require_on(current_device(), operand.data,
+               std::size_t(operand.size()) * samegrad::detail::size_of(operand.dtype()));
     require(reinterpret_cast<std::uintptr_t>(operand.data) % 16 == 0, "cuDNN is given misaligned memory");
   }
   require(c.operands[x].type == CUDNN_DATA_FLOAT || math == CUDNN_DEFAULT_MATH,
@@ -179,7 +180,9 @@ using Settings = cudnnConvolutionDescriptor_t;
 
 extern "C" {
 
-cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) { return *handle = new cudnnContext, CUDNN_STATUS_SUCCESS; }
+cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
+  return need_context(), *handle = new cudnnContext, CUDNN_STATUS_SUCCESS;
+}
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) { return delete handle, CUDNN_STATUS_SUCCESS; }
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
   return handle->stream = stream, CUDNN_STATUS_SUCCESS;

@@ -5,25 +5,34 @@
 //    end of an allocation are caught.
 //  - Kernels run with their real grids. Each thread runs as far as it can before the next starts, in rising order or,
 //    if SG_EMULATOR_REVERSED is set, falling. A missing barrier gives wrong values in one of the two.
+//  - A call that needs a context ends the program if no GPU is current.
 //  - cuBLAS, cuDNN and NCCL are plain loops that check their arguments. cuDNN's descriptors are the real library's.
 //
 // It says nothing about speed, nor about how the real libraries and hardware behave.
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <vector>
 
 namespace test::emulator {
 
-inline constexpr int gpus = 8;
+inline constexpr int gpus = 9;
 inline constexpr std::size_t gpu_bytes = std::size_t{8} << 30;
+/// Another process holds all of this one's memory, so it cannot be opened.
+inline constexpr int occupied_gpu = gpus - 1;
 
 struct Counts {
   long launches = 0;
   long host_waits = 0;
   long cudnn_calls = 0;
+  std::array<long, gpus> made_current{};
 };
 
 Counts counts();
+
+/// The GPUs on this thread's stack of contexts, the current one last.
+std::vector<int> context_stack();
 
 /// Makes cuDNN refuse every convolution.
 inline bool cudnn_refuses = false;

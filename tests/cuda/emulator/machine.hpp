@@ -26,7 +26,10 @@ namespace test::emulator {
 
 std::unique_lock<std::recursive_mutex> lock();
 
-inline thread_local int current_device = 0;
+/// Requires that a GPU is current: the real runtime would open GPU 0, and leave that current.
+int current_device();
+inline void need_context() { current_device(); }
+
 inline Counts totals;
 
 /// Ends the program: the code under test has broken a rule.

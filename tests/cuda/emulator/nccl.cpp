@@ -54,6 +54,7 @@ class Member {
 
   const int rank;
   const int size;
+  const int device = current_device();
   bool aborted = false;
 
  private:
@@ -172,6 +173,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* result) {
 
 ncclResult_t ncclCommFinalize(ncclComm_t /*comm*/) { return ncclInProgress; }
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  // The real call goes to its GPU and back with `cudaSetDevice`, which would open the one that it goes back to.
+  require(comm->member->device == current_device(), "a communicator is ended while another GPU is current");
   const auto held = lock();
   delete comm;
   return ncclSuccess;

@@ -100,6 +100,7 @@ bool reach_from_host(const CUevent_st& event) {
 }
 
 cudaError_t wait_for(const CUevent_st& event) {
+  need_context();
   if (const auto held = lock(); event.stream) ++totals.host_waits;
   for (int tries = 0; !reach_from_host(event); ++tries) {
     require(tries < 30'000, "the host waits for work that never ends");
@@ -123,6 +124,7 @@ void violation(const std::string& rule) {
 }
 
 void enqueue_waiting(cudaStream_t stream, std::function<bool()> work) {
+  require(stream->device == current_device(), "work is queued while another GPU is current");
   const auto held = lock();
   stream->queue.emplace_back([device = stream->device, work = std::move(work)] {
     open_only(device);
@@ -140,7 +142,7 @@ void require_on(int device, const void* data, std::size_t bytes) {
 }
 
 cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> thread) {
-  if (config.stream->device != current_device) return cudaErrorInvalidResourceHandle;
+  if (config.stream->device != current_device()) return cudaErrorInvalidResourceHandle;
   if (config.gridDim.x == 0 || config.blockDim.x > 1024) return cudaErrorInvalidConfiguration;
   const auto held = lock();
   ++totals.launches;
@@ -169,50 +171,57 @@ const char* cudaGetErrorName(cudaError_t /*error*/) { return "cudaError"; }
 const char* cudaGetErrorString(cudaError_t /*error*/) { return "an emulated failure"; }
 
 cudaError_t cudaGetDeviceCount(int* count) { return *count = gpus, cudaSuccess; }
-cudaError_t cudaSetDevice(int device) { return current_device = device, cudaSuccess; }
 cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {
   return *can = device / 2 == peer / 2, cudaSuccess;
 }
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned /*flags*/, int /*priority*/) {
   const auto held = lock();
-  const auto made = std::make_shared<CUstream_st>(CUstream_st{current_device});
+  const auto made = std::make_shared<CUstream_st>(CUstream_st{current_device()});
   machine().streams[*stream = made.get()] = made;
   return cudaSuccess;
 }
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  need_context();
   const auto held = lock();
   machine().streams.erase(stream);
   return cudaSuccess;
 }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return wait_for(end_of(stream)); }
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  need_context();
   const auto held = lock();
   stream->queue.emplace_back([point = *event] { return reach(point); });
   return cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  *event = new CUevent_st{current_device};
+  *event = new CUevent_st{current_device()};
   return cudaSuccess;
 }
-cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete event, cudaSuccess; }
+cudaError_t cudaEventDestroy(cudaEvent_t event) { return need_context(), delete event, cudaSuccess; }
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  need_context();
   const auto held = lock();
   if (event->device != stream->device) return cudaErrorInvalidResourceHandle;
   *event = end_of(stream);
   return cudaSuccess;
 }
-cudaError_t cudaEventQuery(cudaEvent_t event) { return reach_from_host(*event) ? cudaSuccess : cudaErrorNotReady; }
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  need_context();
+  return reach_from_host(*event) ? cudaSuccess : cudaErrorNotReady;
+}
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return wait_for(*event); }
 
 cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, unsigned /*flags*/) {
+  need_context();
   const auto held = lock();
   *memory = std::memset(std::malloc(bytes), poison, bytes);
   machine().pinned[static_cast<std::byte*>(*memory)] = bytes;
   return cudaSuccess;
 }
 cudaError_t cudaFreeHost(void* memory) {
+  need_context();
   const auto held = lock();
   // The real call waits for the GPU.
   for (const auto& [stream, owner] : machine().streams) reach_from_host(end_of(stream));
@@ -222,17 +231,21 @@ cudaError_t cudaFreeHost(void* memory) {
 }
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
+  need_context();
   if (properties->allocType != cudaMemAllocationTypePinned) return cudaErrorInvalidValue;
   *pool = &memory_of(properties->location.id);
   return cudaSuccess;
 }
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*attribute*/, void* /*value*/) {
+  need_context();
   return cudaSuccess;
 }
 cudaError_t cudaMemPoolSetAccess(cudaMemPool_t pool, const cudaMemAccessDesc* access, std::size_t /*count*/) {
+  need_context();
   return (pool - &memory_of(0)) / 2 == access->location.id / 2 ? cudaSuccess : cudaErrorInvalidDevice;
 }
 cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribute, void* value) {
+  need_context();
   const auto held = lock();
   *static_cast<std::uint64_t*>(value) = attribute == cudaMemPoolAttrUsedMemCurrent ? pool->used
                                         : attribute == cudaMemPoolAttrUsedMemHigh  ? pool->peak
@@ -240,6 +253,7 @@ cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribut
   return cudaSuccess;
 }
 cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, std::size_t /*keep*/) {
+  need_context();
   const auto held = lock();
   pool->reserved = pool->used;
   return cudaSuccess;
@@ -247,11 +261,12 @@ cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, std::size_t /*keep*/) {
 cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   const auto held = lock();
   *total = gpu_bytes;
-  *free = gpu_bytes - memory_of(current_device).reserved;
+  *free = gpu_bytes - memory_of(current_device()).reserved;
   return cudaSuccess;
 }
 
 cudaError_t cudaMallocFromPoolAsync(void** memory, std::size_t bytes, cudaMemPool_t pool, cudaStream_t stream) {
+  need_context();
   const auto held = lock();
   if (bytes > gpu_bytes - pool->used) return cudaErrorMemoryAllocation;
   const std::size_t size = block_for(bytes);

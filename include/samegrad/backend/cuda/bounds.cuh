@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "samegrad/backend/cuda/launch.cuh"
+#include "samegrad/backend/cuda/monitors.cuh"
 #include "samegrad/core/bounds.hpp"
 
 namespace samegrad::detail {
@@ -50,7 +51,7 @@ class BoundsMonitor final : public Monitor {
 
  private:
   int device_;
-  Pinned<BoundsNote> note_ = allocate_pinned<BoundsNote>(1);
+  Pinned<BoundsNote> note_ = allocate_pinned<BoundsNote>(device_, 1);
 };
 
 }  // namespace cuda

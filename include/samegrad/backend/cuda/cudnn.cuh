@@ -14,6 +14,7 @@
 #include <tuple>
 #include <vector>
 
+#include "samegrad/backend/cuda/tf32.cuh"
 #include "samegrad/backend/cuda/transfer.cuh"
 #include "samegrad/core/conv_args.hpp"
 
@@ -225,6 +226,7 @@ class ConvPlans {
     const cudnnMathType_t math = type != CUDNN_DATA_FLOAT ? CUDNN_TENSOR_OP_MATH
                                  : tf32_allowed           ? CUDNN_DEFAULT_MATH
                                                           : CUDNN_FMA_MATH;
+    const StreamGuard guard(device_);
     const std::lock_guard lock(dnn_.mutex);
     if (plans_.size() > most_plans) plans_.clear();
     const Key key{std::bit_cast<Extents>(shape), type, math};

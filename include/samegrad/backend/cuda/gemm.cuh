@@ -11,6 +11,7 @@
 
 #include "samegrad/backend/cuda/map.cuh"
 #include "samegrad/backend/cuda/memory.cuh"
+#include "samegrad/backend/cuda/tf32.cuh"
 #include "samegrad/core/gemm_args.hpp"
 
 namespace samegrad::detail {
@@ -102,6 +103,7 @@ SG_DETAIL_OUTLINE void gemm(Exec<Cuda> on, const GemmArgs<T>& args) {
                                         : std::same_as<T, float> && cuda::tf32_allowed ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                                                        : CUBLAS_COMPUTE_32F;
   const Index c_leading = std::max(args.c_row_stride, args.n);
+  const cuda::StreamGuard guard(on.device);
   cuda::Blas& blas = cuda::on_device<cuda::Blas>(on.device);
   const std::lock_guard lock(blas.mutex);
   if (args.batch == 1) {

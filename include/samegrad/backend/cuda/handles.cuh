@@ -1,30 +1,13 @@
-// The CUDA runtime's statuses as exceptions, and owners for its streams, events and pinned memory.
+// Owners for the CUDA runtime's streams, events and pinned memory. Each makes its own GPU current when it needs that.
 #pragma once
-
-#include <cuda_runtime.h>
 
 #include <cstddef>
 #include <memory>
 #include <type_traits>
 
-#include "samegrad/core/error.hpp"
+#include "samegrad/backend/cuda/device_guard.cuh"
 
 namespace samegrad::detail::cuda {
-
-/// The runtime keeps a failure until it is asked for it, and other libraries would take it for their own.
-inline void forget_failure() { static_cast<void>(cudaGetLastError()); }
-
-[[noreturn]] SG_DETAIL_OUTLINE inline void raise(cudaError_t status, const char* call) {
-  forget_failure();
-  const std::string message = text(call, ": ", cudaGetErrorString(status), " (", cudaGetErrorName(status), ")");
-  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(message);
-  const bool wrong_build = status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion;
-  throw Error(message + (wrong_build ? "; compile for this GPU, with nvcc -arch=native" : ""));
-}
-
-inline void check(cudaError_t status, const char* call) {
-  if (status != cudaSuccess) raise(status, call);
-}
 
 template <auto destroy>
 struct Destroy {
@@ -34,37 +17,58 @@ struct Destroy {
   }
 };
 
-/// Owns a handle of one of NVIDIA's libraries.
+/// Owns a handle of cuBLAS or cuDNN that ends inside a `DeviceGuard`, if ever.
 template <class Handle, auto destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroy<destroy>>;
 
+template <auto destroy>
+struct DestroyOn {
+  int device = 0;
+
+  template <class T>
+  void operator()(T* handle) const {
+    clean_up_on(device, [&] { check(destroy(handle), "releasing a handle"); });
+  }
+};
+
 /// Host memory that every GPU can reach, under the same address.
 template <class T>
-using Pinned = std::unique_ptr<T[], Destroy<cudaFreeHost>>;
+using Pinned = std::unique_ptr<T[], DestroyOn<cudaFreeHost>>;
 
+/// The memory belongs to the context of `device`.
 template <class T>
-Pinned<T> allocate_pinned(std::size_t count) {
+Pinned<T> allocate_pinned(int device, std::size_t count) {
+  const DeviceGuard guard(device);
   void* memory = nullptr;
   check(cudaHostAlloc(&memory, count * sizeof(T), cudaHostAllocPortable | cudaHostAllocMapped), "cudaHostAlloc");
-  return Pinned<T>(static_cast<T*>(memory));
+  return Pinned<T>(static_cast<T*>(memory), {device});
 }
 
-/// A point in a stream of the GPU that was current when this was made. Until it is recorded, it counts as reached.
+/// A point in a stream of one GPU. Until it is recorded, it counts as reached.
 class Event {
  public:
-  Event() {
+  explicit Event(int device) {
+    const DeviceGuard guard(device);
     cudaEvent_t event = nullptr;
     check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreateWithFlags");
-    event_.reset(event);
+    event_ = {event, {device}};
   }
 
-  void record(cudaStream_t stream) const { check(cudaEventRecord(event_.get(), stream), "cudaEventRecord"); }
-  /// Holds back what is queued on `stream` from now on, without blocking the host.
+  void record(cudaStream_t stream) const {
+    const DeviceGuard guard(device());
+    check(cudaEventRecord(event_.get(), stream), "cudaEventRecord");
+  }
+  /// Holds back what is queued on `stream`, of any GPU, from now on, without blocking the host.
   void precede(cudaStream_t stream) const {
+    const DeviceGuard guard(device());
     check(cudaStreamWaitEvent(stream, event_.get(), cudaEventWaitDefault), "cudaStreamWaitEvent");
   }
-  void wait() const { check(cudaEventSynchronize(event_.get()), "cudaEventSynchronize"); }
+  void wait() const {
+    const DeviceGuard guard(device());
+    check(cudaEventSynchronize(event_.get()), "cudaEventSynchronize");
+  }
   bool reached() const {
+    const DeviceGuard guard(device());
     const cudaError_t status = cudaEventQuery(event_.get());
     if (status == cudaErrorNotReady) {
       forget_failure();
@@ -75,17 +79,20 @@ class Event {
   }
 
  private:
-  Owned<cudaEvent_t, cudaEventDestroy> event_;
+  int device() const { return event_.get_deleter().device; }
+
+  std::unique_ptr<CUevent_st, DestroyOn<cudaEventDestroy>> event_;
 };
 
-/// A stream of the GPU that was current when this was made. It does not wait for the default stream.
+/// A stream of one GPU. It does not wait for the default stream.
 class Stream {
  public:
   /// Lower priorities run first. The runtime clamps them to what the GPU has.
-  explicit Stream(int priority = 0) {
+  explicit Stream(int device, int priority = 0) : mark_(device) {
+    const DeviceGuard guard(device);
     cudaStream_t stream = nullptr;
     check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority), "cudaStreamCreateWithPriority");
-    stream_.reset(stream);
+    stream_ = {stream, {device}};
   }
 
   cudaStream_t get() const { return stream_.get(); }
@@ -96,9 +103,15 @@ class Stream {
     other.mark_.precede(get());
   }
 
+  /// Blocks until all that is queued here has run.
+  void wait() const {
+    const DeviceGuard guard(stream_.get_deleter().device);
+    check(cudaStreamSynchronize(get()), "cudaStreamSynchronize");
+  }
+
  private:
-  Owned<cudaStream_t, cudaStreamDestroy> stream_;
   Event mark_;
+  std::unique_ptr<CUstream_st, DestroyOn<cudaStreamDestroy>> stream_;
 };
 
 }  // namespace samegrad::detail::cuda

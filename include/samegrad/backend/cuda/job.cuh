@@ -8,7 +8,8 @@
 #include <string>
 #include <string_view>
 
-#include "samegrad/backend/cuda/context.cuh"
+#include "samegrad/backend/cuda/discovery.cuh"
+#include "samegrad/core/device.hpp"
 
 namespace samegrad {
 namespace detail::cuda {

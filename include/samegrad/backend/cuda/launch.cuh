@@ -20,13 +20,13 @@ __global__ void __launch_bounds__(block_threads) run_kernel(const __grid_constan
   kernel();
 }
 
-SG_DETAIL_OUTLINE inline cudaLaunchConfig_t configure_launch(int device, Index blocks) {
+SG_DETAIL_OUTLINE inline cudaLaunchConfig_t configure_launch(cudaStream_t stream, Index blocks) {
   if (blocks > INT32_MAX)
     fail("cuda", "one kernel can have ", INT32_MAX, " blocks of threads, and this needs ", blocks);
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(blocks));
   config.blockDim = dim3(block_threads);
-  config.stream = stream_of(device).get();
+  config.stream = stream;
   return config;
 }
 
@@ -36,7 +36,8 @@ void launch(int device, Index blocks, const Kernel& kernel) {
   static_assert(std::is_trivially_copyable_v<Kernel>,
                 "samegrad: what a GPU kernel is given must be trivially copyable");
   if (blocks == 0) return;
-  const cudaLaunchConfig_t config = configure_launch(device, blocks);
+  const StreamGuard guard(device);
+  const cudaLaunchConfig_t config = configure_launch(guard.stream(), blocks);
   check(cudaLaunchKernelEx(&config, run_kernel<Kernel>, kernel), "cudaLaunchKernelEx");
 }
 

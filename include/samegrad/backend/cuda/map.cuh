@@ -67,7 +67,9 @@ SG_DETAIL_OUTLINE inline void copy(int device, Index item, const Shape& shape, c
 }
 
 inline void zero(int device, void* data, std::size_t bytes) {
-  if (bytes > 0) check(cudaMemsetAsync(data, 0, bytes, stream_of(device).get()), "cudaMemsetAsync");
+  if (bytes == 0) return;
+  const StreamGuard guard(device);
+  check(cudaMemsetAsync(data, 0, bytes, guard.stream()), "cudaMemsetAsync");
 }
 
 }  // namespace cuda

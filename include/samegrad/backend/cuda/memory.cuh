@@ -25,6 +25,7 @@ class Pool {
   }
 
   void* take(std::size_t bytes) {
+    const StreamGuard guard(device_);
     void* memory = nullptr;
     cudaError_t status = cudaMallocFromPoolAsync(&memory, bytes, pool_, stream_);
     if (status == cudaErrorMemoryAllocation) {
@@ -37,15 +38,15 @@ class Pool {
     return memory;
   }
 
-  /// This fails only once the GPU or the runtime is gone, which the next checked call reports.
   void give_back(void* memory) const noexcept {
-    if (cudaSetDevice(device_) != cudaSuccess || cudaFreeAsync(memory, stream_) != cudaSuccess) forget_failure();
+    clean_up_on(device_, [&] { check(cudaFreeAsync(memory, stream_), "cudaFreeAsync"); });
   }
 
   /// Lets copies from or to `peer` go straight between the GPUs, where the hardware can.
   void open_to(int peer) {
     const std::lock_guard lock(mutex_);
     if (opened_[static_cast<std::size_t>(peer)]) return;
+    const DeviceGuard guard(device_);
     int reachable = 0;
     check(cudaDeviceCanAccessPeer(&reachable, peer, device_), "cudaDeviceCanAccessPeer");
     const cudaMemAccessDesc access{{cudaMemLocationTypeDevice, peer}, cudaMemAccessFlagsProtReadWrite};
@@ -54,18 +55,21 @@ class Pool {
   }
 
   MemoryStats stats() const {
+    const DeviceGuard guard(device_);
     const std::size_t used = read(cudaMemPoolAttrUsedMemCurrent);
     const std::size_t reserved = std::max(used, read(cudaMemPoolAttrReservedMemCurrent));
     return {used, reserved - used, read(cudaMemPoolAttrUsedMemHigh)};
   }
 
   void empty_cache() {
+    const DeviceGuard guard(device_);
     // The pool releases only memory whose freeing the host has seen finish.
     check(cudaStreamSynchronize(stream_), "cudaStreamSynchronize");
     check(cudaMemPoolTrimTo(pool_, 0), "cudaMemPoolTrimTo");
   }
 
   void set_cache_limit(std::uint64_t bytes) {
+    const DeviceGuard guard(device_);
     check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &bytes), "cudaMemPoolSetAttribute");
   }
 

@@ -23,7 +23,7 @@ class NcclCommunicator final : public Communicator {
         size_(job.size),
         device_(device),
         compute_(stream_of(device)),
-        notes_(allocate_pinned<Note>(most_in_flight * static_cast<std::size_t>(size_))),
+        notes_(allocate_pinned<Note>(device, most_in_flight * static_cast<std::size_t>(size_))),
         staged_notes_(device, size_),
         session_(job, root, device, timeout) {
     stream_.follow(compute_);
@@ -104,10 +104,7 @@ class NcclCommunicator final : public Communicator {
     std::shared_ptr<const Event> done_;
   };
 
-  void make_room() {
-    select(device_);
-    session_.drain(most_in_flight - 1);
-  }
+  void make_room() { session_.drain(most_in_flight - 1); }
 
   Ref<Request> start(std::vector<Ref<Storage>> held, FunctionRef<ncclResult_t(ncclComm_t)> calls) {
     make_room();
@@ -118,6 +115,7 @@ class NcclCommunicator final : public Communicator {
 
   /// Starts gathering every rank's note, and gives the host memory where they will arrive.
   std::span<const Note> share(std::uint64_t signature, Index value) {
+    const DeviceGuard guard(device_);
     make_room();
     const auto count = static_cast<std::size_t>(size_);
     const std::span<Note> notes(&notes_[shared_++ % most_in_flight * count], count);
@@ -149,7 +147,7 @@ class NcclCommunicator final : public Communicator {
   int size_;
   int device_;
   const Stream& compute_;
-  Stream stream_{-1};  // ahead of compute kernels, since the other ranks wait for it
+  Stream stream_{device_, -1};  // ahead of compute kernels, since the other ranks wait for it
   Pinned<Note> notes_;
   Scratch<Note> staged_notes_;
   std::size_t shared_ = 0;

@@ -19,8 +19,8 @@
 #include <string>
 #include <thread>
 
-#include "samegrad/backend/cuda/context.cuh"
 #include "samegrad/backend/cuda/job.cuh"
+#include "samegrad/backend/cuda/monitors.cuh"
 #include "samegrad/core/function_ref.hpp"
 
 namespace samegrad::detail::cuda {
@@ -34,7 +34,6 @@ class NcclSession final : public Monitor {
   /// Returns once every rank has joined.
   NcclSession(const Job& job, const std::string& root, int device, Seconds timeout)
       : rank_(job.rank), device_(device), timeout_(timeout) {
-    select(device);
     // With this set, every rank derives the same id, and rank 0 listens there.
     if (!root.empty() && std::getenv("NCCL_COMM_ID") == nullptr) setenv("NCCL_COMM_ID", root.c_str(), 1);
     const std::string joining = text("join ", job.size, " ranks", root.empty() ? "" : " at ", root);
@@ -57,7 +56,7 @@ class NcclSession final : public Monitor {
     try {
       drain(0);
     } catch (const Error& error) {
-      if (!was_told) Monitors::instance().bequeath(error.what());
+      if (!was_told) Monitors::instance().defer(error.what());
     }
     {
       const std::lock_guard lock(mutex_);
@@ -65,16 +64,12 @@ class NcclSession final : public Monitor {
     }
     wake_.notify_one();
     watchdog_.join();
-    // With an exception on its way, the others are not about to leave too.
-    if (std::uncaught_exceptions() > 0) abort({});
-    if (comm_ == nullptr) return;
-    // The others may still be waiting for bytes that this rank has queued.
-    settle("leave the job", ncclCommFinalize(comm_));
-    if (comm_ != nullptr) ncclCommDestroy(comm_);
+    clean_up_on(device_, [&] { leave(); });
   }
 
   /// Makes NCCL calls, and returns once their work is on its stream.
   void call(const std::string& step, FunctionRef<ncclResult_t(ncclComm_t)> calls) {
+    const DeviceGuard guard(device_);
     const std::lock_guard lock(mutex_);
     throw_failure();
     settle(step, calls(comm_));
@@ -83,7 +78,7 @@ class NcclSession final : public Monitor {
 
   /// Watches all that `stream` holds, and gives the event that marks its end.
   std::shared_ptr<const Event> track(const std::string& step, const Stream& stream, Verdict verdict = {}) {
-    auto done = std::make_shared<const Event>();
+    auto done = std::make_shared<const Event>(device_);
     done->record(stream.get());
     const std::lock_guard lock(mutex_);
     if (flights_.empty()) last_progress_ = Clock::now();
@@ -93,6 +88,7 @@ class NcclSession final : public Monitor {
 
   /// Blocks until at most `most` collectives are in flight.
   void drain(std::size_t most) {
+    const DeviceGuard guard(device_);
     for (;; std::this_thread::yield()) {
       const std::lock_guard lock(mutex_);
       inspect();
@@ -114,8 +110,18 @@ class NcclSession final : public Monitor {
     Verdict verdict;
   };
 
+  void leave() {
+    // With an exception on its way, the others are not about to leave too.
+    if (std::uncaught_exceptions() > 0) abort({});
+    if (comm_ == nullptr) return;
+    // The others may still be waiting for bytes that this rank has queued.
+    settle("leave the job", ncclCommFinalize(comm_));
+    if (comm_ != nullptr) ncclCommDestroy(comm_);
+  }
+
   void watch() {
-    static_cast<void>(cudaSetDevice(device_));  // it has worked before, and `inspect` would see a failure
+    // The thread is the library's own. This has worked before, and `inspect` would see a failure.
+    static_cast<void>(cudaSetDevice(device_));
     std::unique_lock lock(mutex_);
     while (!wake_.wait_for(lock, std::chrono::milliseconds(20), [&] { return closing_; })) inspect();
   }

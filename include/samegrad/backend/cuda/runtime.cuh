@@ -36,7 +36,9 @@ struct Runtime<Cuda> {
   }
 
   /// Waits for the queued work, and leaves any fault in it for the next read to report. `Cpu` needs none.
-  static void drain(int device) { cudaStreamSynchronize(cuda::stream_of(device).get()); }
+  static void drain(int device) {
+    cuda::clean_up_on(device, [&] { cuda::stream_of(device).wait(); });
+  }
 
   static MemoryStats memory_stats(int device) { return pool(device).stats(); }
   static void empty_cache(int device) { pool(device).empty_cache(); }
