@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
 #include <type_traits>
 #include <vector>
 
@@ -87,6 +90,33 @@ TEMPLATE_TEST_CASE("convolution on a GPU matches the CPU", "", float, double, sg
   }
   check_convolution<TestType>(shapes[0], true, 1, 0);
   check_convolution<TestType>(shapes[2], true, 0, 1);
+}
+
+TEMPLATE_TEST_CASE("cuDNN runs each pass of an ordinary convolution", "", float, sg::f16, sg::bf16) {
+  const std::int64_t before = sg::detail::cuda::cudnn_runs;
+  check_convolution<TestType>({2, 16, 16, 1, {8, 3, 1, 1}, {8, 3, 1, 1}}, false);
+  CHECK(sg::detail::cuda::cudnn_runs - before == 3);
+}
+
+TEST_CASE("a convolution on a GPU counts exactly, and keeps a NaN inside its windows") {
+  constexpr Index side = 12;
+  constexpr Index channels = 32;
+  const ConvShape shape{1, channels, channels, 1, {side, 3, 1, 1}, {side, 3, 1, 1}};
+  std::vector<float> mask(side * side * channels, 1);
+  std::fill_n(mask.begin() + 4 * side * channels, 4 * side * channels, 0);
+  mask[(side + 1) * channels] = NAN;
+  check_like_cpu([&](auto& bench) {
+    const float* x = bench.put(mask);
+    const float* w = bench.put(std::vector<float>(9 * channels * channels, 1));
+    float* y = bench.template draw<float>(std::ssize(mask));
+    const sg::ConvAlgorithm usual = sg::get_conv_algorithm();
+    sg::set_conv_algorithm(sg::ConvAlgorithm::direct);  // for the CPU's side
+    conv_forward(bench.on, sg::detail::ConvForwardArgs<float>{shape, x, w, nullptr, y});
+    bench.keep(y, std::ssize(mask));
+    conv_backward_input(bench.on, sg::detail::ConvBackwardInputArgs<float>{shape, x, w, y});
+    bench.keep(y, std::ssize(mask));
+    sg::set_conv_algorithm(usual);
+  });
 }
 
 TEST_CASE("float on a GPU is not TF32 unless that is allowed") {

@@ -2,6 +2,7 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdlib>
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -93,12 +94,22 @@ void check_training(Tolerance of_losses, Tolerance of_weights) {
   }
 }
 
+/// The plain kernel would pass too. tools/gpu.sh looks for the line that this prints.
+template <class P>
+void check_training_on_cudnn(Tolerance of_losses, Tolerance of_weights) {
+  const std::int64_t before = sg::detail::cuda::cudnn_runs;
+  check_training<Images, P>(of_losses, of_weights);
+  const std::int64_t runs = sg::detail::cuda::cudnn_runs - before;
+  std::cout << "cuDNN ran " << runs << " convolutions in " << to_string(sg::dtype_of<sg::Compute<P>>) << '\n';
+  CHECK(runs > 0);
+}
+
 TEST_CASE("ResNet-18 trains on GPUs as on the CPU, and the host never waits", "[ranks]") {
-  check_training<Images, float>({1e-4, 0}, {1e-4, 1e-4});
+  check_training_on_cudnn<float>({1e-4, 0}, {1e-4, 1e-4});
 }
 
 TEST_CASE("ResNet-18 trains on GPUs in bf16", "[ranks]") {
-  check_training<Images, sg::Mixed<sg::bf16>>({0.1, 0}, {0.1, 0.05});
+  check_training_on_cudnn<sg::Mixed<sg::bf16>>({0.1, 0}, {0.1, 0.05});
 }
 
 TEST_CASE("A GPT with dropout trains on GPUs as on the CPU", "[ranks]") {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <initializer_list>
 
 #include "machine.hpp"
 
@@ -101,27 +102,37 @@ struct Convolution {
   }
 };
 
-// Every pass ranks its algorithms so that each rule of the choice is needed to reach the one that works.
+// Every pass ranks its algorithms so that each rule of the choice is needed to reach the one that works. The first two
+// numbers mean the same in all passes, and the others are the forward pass's.
 constexpr int unrepeatable = 0;
 constexpr int general = 1;
-constexpr int unavailable = 2;
-constexpr int greedy = 3;
-constexpr int refused_late = 4;
+constexpr int greedy = CUDNN_CONVOLUTION_FWD_ALGO_GEMM;
+constexpr int refused_late = CUDNN_CONVOLUTION_FWD_ALGO_DIRECT;
+constexpr std::size_t general_bytes = 1000;
 
-std::size_t workspace_for(int algorithm) { return algorithm == greedy ? gpu_bytes : algorithm == general ? 1000 : 0; }
+cudnnStatus_t workspace_for(Role result, int algorithm, std::size_t* bytes) {
+  *bytes = result == y && algorithm == greedy ? gpu_bytes : algorithm == general ? general_bytes : 0;
+  return static_cast<cudnnStatus_t>(cudnn_statuses.workspace);
+}
 
+/// `transforms` are the pass's Winograd and FFT algorithms.
 template <class Ranked>
-cudnnStatus_t rank(int room, int* count, Ranked* ranked) {
+cudnnStatus_t rank(Role result, std::initializer_list<int> transforms, int room, int* count, Ranked* ranked) {
   *count = 0;
-  for (const int algorithm : {unrepeatable, unavailable, greedy, refused_late, general}) {
-    if (*count == room) break;
+  const auto add = [&](int algorithm, cudnnMathType_t math, int status = CUDNN_STATUS_SUCCESS) {
+    if (*count == room) return;
     Ranked& entry = ranked[(*count)++] = {};
     entry.algo = static_cast<decltype(entry.algo)>(algorithm);
-    entry.status = algorithm == unavailable ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
-    entry.mathType = algorithm == general ? CUDNN_DEFAULT_MATH : CUDNN_TENSOR_OP_MATH;
+    entry.status = static_cast<cudnnStatus_t>(status);
+    entry.mathType = math;
     entry.determinism = algorithm == unrepeatable ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
-  }
-  return CUDNN_STATUS_SUCCESS;
+  };
+  for (const int algorithm : transforms) add(algorithm, CUDNN_TENSOR_OP_MATH);
+  add(unrepeatable, CUDNN_TENSOR_OP_MATH);
+  add(general, CUDNN_TENSOR_OP_MATH, cudnn_statuses.entry != 0 ? cudnn_statuses.entry : CUDNN_STATUS_NOT_SUPPORTED);
+  if (result == y) add(greedy, CUDNN_TENSOR_OP_MATH), add(refused_late, CUDNN_TENSOR_OP_MATH);
+  add(general, CUDNN_DEFAULT_MATH);
+  return static_cast<cudnnStatus_t>(cudnn_statuses.ranking);
 }
 
 struct Call {
@@ -137,10 +148,11 @@ struct Call {
 cudnnStatus_t convolve(const Call& call, Role result, cudnnTensorDescriptor_t x_is, const void* x_data,
                        cudnnFilterDescriptor_t w_is, const void* w_data, cudnnTensorDescriptor_t y_is,
                        const void* y_data) {
-  if (cudnn_refuses || call.algorithm == refused_late) return CUDNN_STATUS_NOT_SUPPORTED_SHAPE;
+  if (cudnn_statuses.run != 0) return static_cast<cudnnStatus_t>(cudnn_statuses.run);
+  if (cudnn_refuses || (result == y && call.algorithm == refused_late)) return CUDNN_STATUS_NOT_SUPPORTED_SHAPE;
   require(call.algorithm == general, "an unsuitable cuDNN algorithm was chosen");
   require(call.handle->stream->device == current_device(), "a cuDNN handle is used while another GPU is current");
-  require(call.workspace_bytes >= workspace_for(general), "cuDNN's workspace is too small");
+  require(call.workspace_bytes >= general_bytes, "cuDNN's workspace is too small");
   require_on(current_device(), call.workspace, call.workspace_bytes);
 
   Convolution c{{Operand(x_is, x_data), Operand(w_is, w_data), Operand(y_is, y_data)}};
@@ -190,30 +202,39 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
 
 cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(cudnnHandle_t, Images, Filter, Settings, Images, int room,
                                                      int* count, cudnnConvolutionFwdAlgoPerf_t* ranked) {
-  return rank(room, count, ranked);
+  return rank(y,
+              {CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD, CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED,
+               CUDNN_CONVOLUTION_FWD_ALGO_FFT, CUDNN_CONVOLUTION_FWD_ALGO_FFT_TILING},
+              room, count, ranked);
 }
 cudnnStatus_t cudnnGetConvolutionBackwardDataAlgorithm_v7(cudnnHandle_t, Filter, Images, Settings, Images, int room,
                                                           int* count, cudnnConvolutionBwdDataAlgoPerf_t* ranked) {
-  return rank(room, count, ranked);
+  return rank(x,
+              {CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD, CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED,
+               CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT, CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT_TILING},
+              room, count, ranked);
 }
 cudnnStatus_t cudnnGetConvolutionBackwardFilterAlgorithm_v7(cudnnHandle_t, Images, Images, Settings, Filter, int room,
                                                             int* count, cudnnConvolutionBwdFilterAlgoPerf_t* ranked) {
-  return rank(room, count, ranked);
+  return rank(w,
+              {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED,
+               CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT_TILING},
+              room, count, ranked);
 }
 
 cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t, Images, Filter, Settings, Images,
                                                       cudnnConvolutionFwdAlgo_t algorithm, std::size_t* bytes) {
-  return *bytes = workspace_for(algorithm), CUDNN_STATUS_SUCCESS;
+  return workspace_for(y, algorithm, bytes);
 }
 cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(cudnnHandle_t, Filter, Images, Settings, Images,
                                                            cudnnConvolutionBwdDataAlgo_t algorithm,
                                                            std::size_t* bytes) {
-  return *bytes = workspace_for(algorithm), CUDNN_STATUS_SUCCESS;
+  return workspace_for(x, algorithm, bytes);
 }
 cudnnStatus_t cudnnGetConvolutionBackwardFilterWorkspaceSize(cudnnHandle_t, Images, Images, Settings, Filter,
                                                              cudnnConvolutionBwdFilterAlgo_t algorithm,
                                                              std::size_t* bytes) {
-  return *bytes = workspace_for(algorithm), CUDNN_STATUS_SUCCESS;
+  return workspace_for(w, algorithm, bytes);
 }
 
 cudnnStatus_t cudnnConvolutionForward(cudnnHandle_t handle, const void* alpha, Images x_is, const void* x_data,

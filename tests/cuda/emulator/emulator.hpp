@@ -37,4 +37,13 @@ std::vector<int> context_stack();
 /// Makes cuDNN refuse every convolution.
 inline bool cudnn_refuses = false;
 
+/// What cuDNN answers, where not 0: to a ranking, in one of its entries, to a question on workspace, and to a run.
+struct CudnnStatuses {
+  int ranking = 0;
+  int entry = 0;
+  int workspace = 0;
+  int run = 0;
+};
+inline CudnnStatuses cudnn_statuses;
+
 }  // namespace test::emulator

@@ -1,3 +1,4 @@
+#include <string>
 #include <vector>
 
 #include "cuda/emulator/emulator.hpp"
@@ -27,6 +28,67 @@ TEST_CASE("convolution goes to cuDNN, and round it only where it must") {
   emulator::cudnn_refuses = true;
   CHECK(calls_for(sg::f16{}, 0) == 0);
   emulator::cudnn_refuses = false;
+}
+
+/// Which kernel serves a convolution while cuDNN answers with `statuses`, or the error.
+std::string route(emulator::CudnnStatuses statuses, bool refuses = false) {
+  static Index width = 100;  // a new shape each time, since plans are kept
+  const sg::detail::ConvShape shape{1, 1, 1, 1, {1}, {++width}};
+  Workbench<sg::Cuda> bench;
+  const float* x = bench.draw<float>(width);
+  const sg::detail::ConvForwardArgs<float> args{shape, x, x, nullptr, bench.draw<float>(width)};
+  const auto attempt = [&]() -> std::string {
+    const long before = emulator::counts().cudnn_calls;
+    try {
+      conv_forward(bench.on, args);
+    } catch (const sg::Error& error) {
+      return error.what();
+    }
+    return emulator::counts().cudnn_calls > before ? "cuDNN" : "plain";
+  };
+  emulator::cudnn_statuses = statuses;
+  emulator::cudnn_refuses = refuses;
+  const std::string first = attempt();
+  CHECK(attempt() == first);
+  emulator::cudnn_statuses = {};
+  emulator::cudnn_refuses = false;
+  return first;
+}
+
+bool names(const std::string& message, cudnnStatus_t status) {
+  return message.starts_with(sg::detail::text("cudnnConvolutionForward: ", cudnnGetErrorString(status)));
+}
+
+TEST_CASE("a broken cuDNN is an error wherever it shows") {
+  for (const cudnnStatus_t status :
+       {CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER, CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART,
+        CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING, CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE,
+        CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED, CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH}) {
+    for (const std::string& message :
+         {route({.ranking = status}), route({.entry = status}), route({.workspace = status}), route({.run = status})}) {
+      INFO(message);
+      CHECK(names(message, status));
+      CHECK(message.ends_with("suits this CUDA runtime and driver"));
+    }
+  }
+}
+
+TEST_CASE("the plain convolution runs only if cuDNN declines the operands") {
+  for (const cudnnStatus_t status :
+       {CUDNN_STATUS_NOT_SUPPORTED, CUDNN_STATUS_NOT_SUPPORTED_SHAPE, CUDNN_STATUS_NOT_SUPPORTED_PADDING}) {
+    CHECK(route({.ranking = status}) == "cuDNN");
+    CHECK(route({.entry = status}) == "cuDNN");
+    CHECK(route({.workspace = status}) == "plain");
+    CHECK(route({.run = status}) == "plain");
+  }
+  for (const cudnnStatus_t status :
+       {CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH, CUDNN_STATUS_INTERNAL_ERROR, static_cast<cudnnStatus_t>(3999)}) {
+    CHECK(route({.entry = status}) == "cuDNN");
+    CHECK(names(route({.entry = status}, true), status));
+    CHECK(names(route({.ranking = status}), status));
+    CHECK(names(route({.workspace = status}), status));
+    CHECK(names(route({.run = status}), status));
+  }
 }
 
 TEST_CASE("a transposed matrix goes to cuBLAS as it lies") {

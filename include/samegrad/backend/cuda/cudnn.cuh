@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <concepts>
 #include <cstdint>
@@ -14,27 +15,12 @@
 #include <tuple>
 #include <vector>
 
+#include "samegrad/backend/cuda/cudnn_status.cuh"
 #include "samegrad/backend/cuda/tf32.cuh"
 #include "samegrad/backend/cuda/transfer.cuh"
 #include "samegrad/core/conv_args.hpp"
 
 namespace samegrad::detail::cuda {
-
-inline void check(cudnnStatus_t status, const char* call) {
-  if (status == CUDNN_STATUS_SUCCESS) return;
-  std::array<char, 512> reason{};
-  cudnnGetLastErrorString(reason.data(), reason.size());
-  const std::string message = text(call, ": ", cudnnGetErrorString(status), reason[0] != 0 ? ": " : "", reason.data());
-  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) throw OutOfMemory(message);
-  throw Error(message);
-}
-
-/// False if cuDNN has no kernel for what it was asked. Any other failure throws.
-inline bool is_supported(cudnnStatus_t status, const char* call) {
-  if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return false;
-  check(status, call);
-  return true;
-}
 
 template <class Handle, auto destroy>
 Owned<Handle, destroy> create(cudnnStatus_t (*make)(Handle*), const char* call) {
@@ -42,6 +28,9 @@ Owned<Handle, destroy> create(cudnnStatus_t (*make)(Handle*), const char* call) 
   check(make(&handle), call);
   return Owned<Handle, destroy>(handle);
 }
+
+/// How many convolutions cuDNN has run. The plain kernel gives the same values, so tests can tell in no other way.
+inline std::atomic<std::int64_t> cudnn_runs{0};
 
 struct Dnn {
   explicit Dnn(int device) { check(cudnnSetStream(handle.get(), stream_of(device).get()), "cudnnSetStream"); }
@@ -122,13 +111,16 @@ class ConvDescriptors {
 };
 
 // The three passes have calls of one form, on two sources and a result. `general` is the deterministic algorithm that
-// takes the most shapes.
+// takes the most shapes. `direct` are those that add up the products of a window. Winograd's and the FFT's transform
+// whole tiles, so they round sums that would be exact, and spread a NaN beyond the windows that hold it.
 
 struct ForwardPass {
   using Ranked = cudnnConvolutionFwdAlgoPerf_t;
   static constexpr const char* name = "cudnnConvolutionForward";
   static constexpr int algorithms = CUDNN_CONVOLUTION_FWD_ALGO_COUNT;
   static constexpr auto general = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
+  static constexpr std::array direct{general, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, CUDNN_CONVOLUTION_FWD_ALGO_GEMM,
+                                     CUDNN_CONVOLUTION_FWD_ALGO_DIRECT};
   static constexpr auto rank = cudnnGetConvolutionForwardAlgorithm_v7;
   static constexpr auto workspace = cudnnGetConvolutionForwardWorkspaceSize;
   static constexpr auto run = cudnnConvolutionForward;
@@ -140,6 +132,7 @@ struct BackwardInputPass {
   static constexpr const char* name = "cudnnConvolutionBackwardData";
   static constexpr int algorithms = CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT;
   static constexpr auto general = CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
+  static constexpr std::array direct{general, CUDNN_CONVOLUTION_BWD_DATA_ALGO_0};
   static constexpr auto rank = cudnnGetConvolutionBackwardDataAlgorithm_v7;
   static constexpr auto workspace = cudnnGetConvolutionBackwardDataWorkspaceSize;
   static constexpr auto run = cudnnConvolutionBackwardData;
@@ -151,6 +144,7 @@ struct BackwardWeightPass {
   static constexpr const char* name = "cudnnConvolutionBackwardFilter";
   static constexpr int algorithms = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_COUNT;
   static constexpr auto general = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1;
+  static constexpr std::array direct{general, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_3};
   static constexpr auto rank = cudnnGetConvolutionBackwardFilterAlgorithm_v7;
   static constexpr auto workspace = cudnnGetConvolutionBackwardFilterWorkspaceSize;
   static constexpr auto run = cudnnConvolutionBackwardFilter;
@@ -164,20 +158,23 @@ class ConvPlan {
   ConvPlan(cudnnHandle_t handle, const ConvShape& shape, cudnnDataType_t type, cudnnMathType_t math)
       : handle_(handle), descriptors_(shape, type, math) {
     const auto [a, b, result] = Pass::operands(descriptors_);
-    std::array<typename Pass::Ranked, Pass::algorithms> ranked{};
+    constexpr int room = 2 * Pass::algorithms;  // with and without tensor cores
+    std::array<typename Pass::Ranked, room> ranked{};
     int count = 0;
     const cudnnStatus_t status =
-        Pass::rank(handle, a, b, descriptors_.convolution(), result, Pass::algorithms, &count, ranked.data());
+        Pass::rank(handle, a, b, descriptors_.convolution(), result, room, &count, ranked.data());
     if (!is_supported(status, Pass::name)) count = 0;
     for (const auto& entry : std::span(ranked).first(static_cast<std::size_t>(count))) {
-      const bool suits = entry.status == CUDNN_STATUS_SUCCESS && entry.determinism == CUDNN_DETERMINISTIC;
+      if (is_badly_installed(entry.status)) check(entry.status, Pass::name);
+      if (std::find(Pass::direct.begin(), Pass::direct.end(), entry.algo) == Pass::direct.end()) continue;
+      const bool suits = is_usable(entry.status) && entry.determinism == CUDNN_DETERMINISTIC;
       // An algorithm must run in the mode that it was ranked in. For float the mode is what keeps the precision.
       if (suits) consider(entry.algo, type == CUDNN_DATA_FLOAT ? math : entry.mathType, modest_workspace);
     }
     consider(Pass::general, math, SIZE_MAX);
   }
 
-  /// result = pass(a, b) + beta * result. False if cuDNN cannot.
+  /// result = pass(a, b) + beta * result. False if cuDNN has no kernel for it.
   bool run(int device, const void* a, const void* b, float beta, void* result) {
     const auto [a_is, b_is, result_is] = Pass::operands(descriptors_);
     const float alpha = 1;
@@ -188,8 +185,11 @@ class ConvPlan {
       const cudnnStatus_t status =
           Pass::run(handle_, &alpha, a_is, a, b_is, b, descriptors_.convolution(), choice.algorithm, workspace.data(),
                     choice.bytes, &beta, result_is, result);
-      if (is_supported(status, Pass::name)) return true;
+      if (!is_supported(status, Pass::name)) continue;
+      ++cudnn_runs;
+      return true;
     }
+    check(failure_, Pass::name);
     return false;
   }
 
@@ -203,17 +203,25 @@ class ConvPlan {
     std::size_t bytes;
   };
 
+  /// One algorithm may fail where another works, as when it needs a newer GPU. If none works, that is the error.
+  bool is_usable(cudnnStatus_t status) {
+    if (is_badly_installed(status)) check(status, Pass::name);
+    if (status != CUDNN_STATUS_SUCCESS && !lacks_kernel(status)) failure_ = status;
+    return status == CUDNN_STATUS_SUCCESS;
+  }
+
   void consider(Algorithm algorithm, cudnnMathType_t math, std::size_t most_bytes) {
     descriptors_.set_math(math);
     const auto [a, b, result] = Pass::operands(descriptors_);
     std::size_t bytes = 0;
     const cudnnStatus_t status = Pass::workspace(handle_, a, b, descriptors_.convolution(), result, algorithm, &bytes);
-    if (is_supported(status, Pass::name) && bytes <= most_bytes) choices_.push_back({algorithm, math, bytes});
+    if (is_usable(status) && bytes <= most_bytes) choices_.push_back({algorithm, math, bytes});
   }
 
   cudnnHandle_t handle_;
   ConvDescriptors descriptors_;
   std::vector<Choice> choices_;  // best first
+  cudnnStatus_t failure_ = CUDNN_STATUS_SUCCESS;
 };
 
 template <class Pass>
