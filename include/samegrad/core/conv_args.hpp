@@ -54,7 +54,8 @@ struct ConvBackwardWeightArgs {
   const T* input = nullptr;
   const T* grad_output = nullptr;
   T* grad_weight = nullptr;
-  T* grad_bias = nullptr;  ///< null if not wanted
+  T* grad_bias = nullptr;      ///< null if not wanted
+  bool exact_in_tf32 = false;  ///< the sources were widened from 16 bits, so TF32 would round none of them
 };
 
 }  // namespace samegrad::detail

@@ -27,7 +27,8 @@ struct GemmArgs {
   Index c_row_stride = 0;   ///< at least n; C's columns are adjacent
   const T* bias = nullptr;  ///< n adjacent values added to every row of every product, or null
   Index batch = 1;
-  Index c_batch_stride = 0;  ///< must keep the results apart when `batch` is more than 1
+  Index c_batch_stride = 0;    ///< must keep the results apart when `batch` is more than 1
+  bool exact_in_tf32 = false;  ///< the sources were widened from 16 bits, so TF32 would round none of them
 };
 
 }  // namespace samegrad::detail

@@ -91,6 +91,22 @@ TEST_CASE("the plain convolution runs only if cuDNN declines the operands") {
   }
 }
 
+TEST_CASE("a call whose sources are said to be exact in TF32 may use it, and the next may not") {
+  constexpr float fine = 1 + 0x1p-13F;  // not exact, so that the emulator's rounding shows the route
+  Workbench<sg::Cuda> bench;
+  const float* x = bench.put<float>({fine});
+  const float* one = bench.put<float>({1});
+  float* y = bench.draw<float>(1);
+  REQUIRE_FALSE(sg::cuda::allow_tf32());
+  for (const bool exact : {true, false}) {
+    const std::vector<double> expected{exact ? 1 : fine};
+    gemm(bench.on, sg::detail::GemmArgs<float>{1, 1, 1, {x, 1, 1}, {one, 1, 1}, y, 1, nullptr, 1, 0, exact});
+    CHECK(bench.get(y, 1) == expected);
+    conv_backward_weight(bench.on, sg::detail::ConvBackwardWeightArgs<float>{{1}, x, one, y, nullptr, exact});
+    CHECK(bench.get(y, 1) == expected);
+  }
+}
+
 TEST_CASE("a transposed matrix goes to cuBLAS as it lies") {
   Workbench<sg::Cuda> bench;
   const long before = emulator::counts().launches;

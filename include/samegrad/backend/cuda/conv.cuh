@@ -38,7 +38,7 @@ template <Floating T>
 SG_DETAIL_OUTLINE void conv_backward_weight(Exec<Cuda> on, const ConvBackwardWeightArgs<T>& args) {
   const cuda::ConvSizes sizes(args.shape);
   if (!cuda::run_cudnn<cuda::BackwardWeightPass>(on.device, args.shape, args.input, sizes.input, args.grad_output,
-                                                 sizes.output, 0, args.grad_weight)) {
+                                                 sizes.output, 0, args.grad_weight, args.exact_in_tf32)) {
     for_each(on, sizes.weight, cuda::DirectBackwardWeight<T>{args});
   }
   if (args.grad_bias == nullptr) return;

@@ -229,10 +229,11 @@ class ConvPlans {
  public:
   explicit ConvPlans(int device) : device_(device), dnn_(on_device<Dnn>(device)) {}
 
-  bool run(const ConvShape& shape, cudnnDataType_t type, const void* a, const void* b, float beta, void* result) {
+  bool run(const ConvShape& shape, cudnnDataType_t type, bool tf32, const void* a, const void* b, float beta,
+           void* result) {
     // For float, cuDNN's default is what allows TF32.
     const cudnnMathType_t math = type != CUDNN_DATA_FLOAT ? CUDNN_TENSOR_OP_MATH
-                                 : tf32_allowed           ? CUDNN_DEFAULT_MATH
+                                 : tf32                   ? CUDNN_DEFAULT_MATH
                                                           : CUDNN_FMA_MATH;
     const StreamGuard guard(device_);
     const std::lock_guard lock(dnn_.mutex);
@@ -267,7 +268,7 @@ struct AlignedSource {
 /// Runs a pass on sources of `a_size` and `b_size` elements, or returns false if cuDNN cannot.
 template <class Pass, class T>
 bool run_cudnn(int device, const ConvShape& shape, const T* a, Index a_size, const T* b, Index b_size, float beta,
-               T* result) {
+               T* result, bool exact_in_tf32 = false) {
   // cuDNN has no channels-last backward kernels for double.
   if (std::same_as<T, double> || !can_describe(shape) || !is_aligned(result)) return false;
   constexpr cudnnDataType_t type = std::same_as<T, f16>    ? CUDNN_DATA_HALF
@@ -275,7 +276,8 @@ bool run_cudnn(int device, const ConvShape& shape, const T* a, Index a_size, con
                                                            : CUDNN_DATA_FLOAT;
   const AlignedSource<T> first(device, a, a_size);
   const AlignedSource<T> second(device, b, b_size);
-  return on_device<ConvPlans<Pass>>(device).run(shape, type, first.data, second.data, beta, result);
+  return on_device<ConvPlans<Pass>>(device).run(shape, type, exact_in_tf32 || tf32_allowed, first.data, second.data,
+                                                beta, result);
 }
 
 }  // namespace samegrad::detail::cuda

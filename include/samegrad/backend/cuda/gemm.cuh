@@ -99,9 +99,10 @@ SG_DETAIL_OUTLINE void gemm(Exec<Cuda> on, const GemmArgs<T>& args) {
   const Wide<T> alpha = 1;
   const Wide<T> beta = args.bias != nullptr ? 1 : 0;
   constexpr cudaDataType type = cuda::blas_type<T>;
-  const cublasComputeType_t precision = std::same_as<T, double>                        ? CUBLAS_COMPUTE_64F
-                                        : std::same_as<T, float> && cuda::tf32_allowed ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                                                       : CUBLAS_COMPUTE_32F;
+  const bool tf32 = std::same_as<T, float> && (args.exact_in_tf32 || cuda::tf32_allowed);
+  const cublasComputeType_t precision = std::same_as<T, double> ? CUBLAS_COMPUTE_64F
+                                        : tf32                  ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                                : CUBLAS_COMPUTE_32F;
   const Index c_leading = std::max(args.c_row_stride, args.n);
   const cuda::StreamGuard guard(on.device);
   cuda::Blas& blas = cuda::on_device<cuda::Blas>(on.device);
