@@ -119,6 +119,28 @@ TEST_CASE("an NCCL rank that never starts ends in a timeout") {
                  "waiting to join 2 ranks"));
 }
 
+TEST_CASE("NCCL_COMM_ID is set only while the ranks meet, and the user's own stays") {
+  const Folder mail;
+  setenv("SG_EMULATOR_MAIL", mail.path().c_str(), 1);
+  unsetenv("NCCL_COMM_ID");
+  const auto join = [](int size, const char* root) {
+    return sg::detail::make_ref<NcclCommunicator>(sg::detail::cuda::Job{0, size, 0}, root, 0,
+                                                  std::chrono::duration<double>(size == 1 ? 20 : 0.01));
+  };
+  const auto world = join(1, "localhost:1");
+  CHECK(emulator::nccl_root == "localhost:1");
+  CHECK(std::getenv("NCCL_COMM_ID") == nullptr);
+
+  CHECK_ERROR(join(2, "localhost:2"), "timed out");
+  CHECK(emulator::nccl_root == "localhost:2");
+  CHECK(std::getenv("NCCL_COMM_ID") == nullptr);
+
+  setenv("NCCL_COMM_ID", "localhost:3", 1);
+  join(1, "localhost:3");
+  CHECK(std::getenv("NCCL_COMM_ID") != nullptr);
+  unsetenv("NCCL_COMM_ID");
+}
+
 std::string describe(const std::map<std::string, std::string>& variables) {
   struct Environment {
     std::vector<std::string> entries;

@@ -13,6 +13,7 @@
 
 #include <array>
 #include <cstddef>
+#include <string>
 #include <vector>
 
 namespace test::emulator {
@@ -33,6 +34,9 @@ Counts counts();
 
 /// The GPUs on this thread's stack of contexts, the current one last.
 std::vector<int> context_stack();
+
+/// What NCCL_COMM_ID held when this thread last joined a communicator.
+inline thread_local std::string nccl_root;
 
 /// Makes cuDNN refuse every convolution.
 inline bool cudnn_refuses = false;

@@ -159,6 +159,8 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* /*id*/) { return ncclSuccess; }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId /*id*/, int rank, ncclConfig_t* config) {
   require(config->blocking == 0, "a blocking communicator cannot be aborted safely");
+  const char* root = std::getenv("NCCL_COMM_ID");
+  nccl_root = root != nullptr ? root : "";
   const auto held = lock();
   *comm = new ncclComm{std::make_shared<Member>(rank, size)};
   return rank == 0 ? ncclSuccess : ncclInProgress;

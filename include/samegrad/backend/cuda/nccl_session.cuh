@@ -34,8 +34,7 @@ class NcclSession final : public Monitor {
   /// Returns once every rank has joined.
   NcclSession(const Job& job, const std::string& root, int device, Seconds timeout)
       : rank_(job.rank), device_(device), timeout_(timeout) {
-    // With this set, every rank derives the same id, and rank 0 listens there.
-    if (!root.empty() && std::getenv("NCCL_COMM_ID") == nullptr) setenv("NCCL_COMM_ID", root.c_str(), 1);
+    const RootVariable meeting_place(root);
     const std::string joining = text("join ", job.size, " ranks", root.empty() ? "" : " at ", root);
     call(joining, [&](ncclComm_t /*none*/) {
       ncclUniqueId id{};
@@ -103,6 +102,25 @@ class NcclSession final : public Monitor {
 
  private:
   using Clock = std::chrono::steady_clock;
+
+  /// While NCCL_COMM_ID is set, every rank derives the same id, and rank 0 listens there. So would any other
+  /// communicator of this process or of a child, and NCCL has no other way to be given an address.
+  class RootVariable {
+   public:
+    explicit RootVariable(const std::string& root) : is_ours_(!root.empty() && std::getenv(name) == nullptr) {
+      if (is_ours_) setenv(name, root.c_str(), 1);
+    }
+    RootVariable(const RootVariable&) = delete;
+    RootVariable& operator=(const RootVariable&) = delete;
+    ~RootVariable() {
+      if (is_ours_) unsetenv(name);
+    }
+
+   private:
+    static constexpr const char* name = "NCCL_COMM_ID";
+
+    bool is_ours_;
+  };
 
   struct Flight {
     std::string step;
