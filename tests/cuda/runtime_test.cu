@@ -88,6 +88,31 @@ TEST_CASE("a bad label on a GPU is thrown by the next read, once") {
   CHECK(bench.get(bad, 1) == std::vector<double>{4});
 }
 
+struct ReadFlag {
+  const volatile int* flag;
+  int* seen;
+
+  __device__ void operator()(Index /*only*/) const { *seen = *flag; }
+};
+
+TEST_CASE("the fault flag is set for all work that is queued before the error is thrown, on any GPU") {
+  CHECK(sg::detail::Runtime<sg::Cpu>::fault_flag() == nullptr);
+  Workbench<sg::Cuda> here;
+  Workbench<sg::Cuda> there(std::min(1, sg::cuda::device_count() - 1));
+  int* seen = there.put<int>({-1, -1, -1});
+  for_each(there.on, 1, ReadFlag{Runtime::fault_flag(), seen});
+  sg::cuda::synchronize(sg::Cuda{there.on.device});
+
+  check_bounds(here.on, {{"embedding", "index", 0, 2}, here.put<std::int64_t>({2}), 1});
+  Runtime::drain(0);
+  for_each(there.on, 1, ReadFlag{Runtime::fault_flag(), seen + 1});
+  check_bounds(there.on, {{"embedding", "index", 0, 2}, there.put<std::int64_t>({3}), 1});
+  CHECK_ERROR(sg::cuda::synchronize(), "index 2 is out of range");
+
+  for_each(there.on, 1, ReadFlag{Runtime::fault_flag(), seen + 2});
+  CHECK(there.get(seen, 3) == std::vector<double>{0, 1, 0});
+}
+
 TEST_CASE("several threads may share a GPU") {
   std::vector<std::vector<double>> products(4);
   std::vector<std::thread> threads;

@@ -49,6 +49,11 @@ struct Runtime<Cpu> {
     });
   }
 
+  /// A word that kernels on any device of this kind may read, or null if `check_bounds` throws at once. It is not zero
+  /// from when a bad value is found until that is thrown, and kernels that change lasting state must then do nothing.
+  /// It lies in host memory, so only a few threads should read it.
+  static const volatile int* fault_flag() { return nullptr; }
+
   static MemoryStats memory_stats(int /*device*/) { return cpu::Pool::instance().stats(); }
   static void empty_cache(int /*device*/) { cpu::Pool::instance().empty_cache(); }
   static void set_cache_limit(int /*device*/, std::size_t bytes) { cpu::Pool::instance().set_cache_limit(bytes); }

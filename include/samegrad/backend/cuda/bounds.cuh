@@ -1,7 +1,13 @@
-// `check_bounds` (see `core/bounds.hpp`) on a GPU: a kernel leaves a note in host memory, which the next read finds.
+// `check_bounds` (see `core/bounds.hpp`) on a GPU: a kernel leaves a note in host memory, which the next read finds,
+// and sets the flag that holds back updates until then.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
+#include <cstddef>
+#include <mutex>
+#include <span>
+#include <vector>
 
 #include "samegrad/backend/cuda/launch.cuh"
 #include "samegrad/backend/cuda/monitors.cuh"
@@ -20,44 +26,81 @@ struct BoundsNote {
 struct CheckBounds {
   Bounds bounds;
   BoundsNote* note;
+  volatile int* flag;
 
   __device__ void operator()(Index i) const {
     if (bounds.rule.allows(bounds.values[i]) || note->written != 0) return;
     note->rule = bounds.rule;
     note->value = bounds.values[i];
-    __threadfence_system();
     note->written = 1;
+    *flag = 1;
+    __threadfence_system();
   }
 };
 
+/// One for the process, since results pass from one GPU to another.
 class BoundsMonitor final : public Monitor {
  public:
-  explicit BoundsMonitor(int device) : device_(device) {
-    note()->written = 0;
-    Monitors::instance().add(this);
+  static BoundsMonitor& instance() {
+    static auto* const monitor = new BoundsMonitor(any_open_gpu());
+    return *monitor;
   }
 
-  BoundsNote* note() const { return note_.get(); }
+  volatile int* flag() const { return flag_.get(); }
 
-  /// Whichever GPU is read, since results pass from one to another. Each fault is thrown once.
+  void check(Exec<Cuda> on, const Bounds& bounds) {
+    const std::lock_guard lock(mutex_);
+    for_each(on, bounds.count, CheckBounds{bounds, &notes_[static_cast<std::size_t>(on.device)], flag()});
+  }
+
+  /// Throws once for all that has been found so far.
   void report(int /*device*/) override {
-    if (note()->written == 0) return;
+    if (*flag() == 0) return;
+    const std::lock_guard lock(mutex_);
+    // An update that is still queued, on any GPU, must find the flag set.
+    for (const int device : PrimaryContexts::instance().opened()) stream_of(device).wait();
     std::atomic_thread_fence(std::memory_order_acquire);
-    const BoundsRule rule = note()->rule;
-    const Index value = note()->value;
-    note()->written = 0;
-    rule.refuse(value, text(" (found late, on cuda:", device_, "; what was computed from it is wrong)").c_str());
+    const auto first = std::find_if(notes().begin(), notes().end(), [](const BoundsNote& n) { return n.written != 0; });
+    const BoundsRule rule = first->rule;
+    const Index value = first->value;
+    clear();
+    rule.refuse(value, text(" (found late, on cuda:", first - notes().begin(),
+                            "; what was computed from it is wrong, and optimizers have not stepped since)")
+                           .c_str());
   }
 
  private:
-  int device_;
-  Pinned<BoundsNote> note_ = allocate_pinned<BoundsNote>(device_, 1);
+  explicit BoundsMonitor(int home)
+      : flag_(allocate_pinned<int>(home, 1)), notes_(allocate_pinned<BoundsNote>(home, gpus())) {
+    clear();
+    Monitors::instance().add(this);
+  }
+
+  /// Pinned memory needs a context, and none must be opened just for this.
+  static int any_open_gpu() {
+    check_exists(0);
+    const std::vector<int> opened = PrimaryContexts::instance().opened();
+    return opened.empty() ? Cuda{}.index() : opened.front();
+  }
+
+  static std::size_t gpus() { return static_cast<std::size_t>(visible_gpus().count); }
+  std::span<BoundsNote> notes() const { return {notes_.get(), gpus()}; }
+
+  void clear() const {
+    for (BoundsNote& note : notes()) note.written = 0;
+    *flag() = 0;
+  }
+
+  std::mutex mutex_;  // keeps another thread's check from being queued, and lost, while a fault is cleared
+  Pinned<int> flag_;
+  Pinned<BoundsNote> notes_;  // one for each GPU, so that two never write the same
 };
 
 }  // namespace cuda
 
 inline void check_bounds(Exec<Cuda> on, const Bounds& bounds) {
-  for_each(on, bounds.count, cuda::CheckBounds{bounds, cuda::on_device<cuda::BoundsMonitor>(on.device).note()});
+  const cuda::DeviceGuard guard(on.device);
+  cuda::BoundsMonitor::instance().check(on, bounds);
 }
 
 }  // namespace samegrad::detail

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "samegrad/backend/cuda/bounds.cuh"
 #include "samegrad/backend/cuda/map.cuh"
 #include "samegrad/backend/cuda/memory.cuh"
 #include "samegrad/backend/cuda/transfer.cuh"
@@ -39,6 +40,8 @@ struct Runtime<Cuda> {
   static void drain(int device) {
     cuda::clean_up_on(device, [&] { cuda::stream_of(device).wait(); });
   }
+
+  static const volatile int* fault_flag() { return cuda::BoundsMonitor::instance().flag(); }
 
   static MemoryStats memory_stats(int device) { return pool(device).stats(); }
   static void empty_cache(int device) { pool(device).empty_cache(); }
