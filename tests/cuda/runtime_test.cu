@@ -113,6 +113,23 @@ TEST_CASE("the fault flag is set for all work that is queued before the error is
   CHECK(there.get(seen, 3) == std::vector<double>{0, 1, 0});
 }
 
+TEST_CASE("work is refused while the stream is captured for a graph") {
+  // On a thread of its own, since `current_stream` leaves the GPU current.
+  std::thread([] {
+    Workbench<sg::Cuda> bench;
+    float* x = bench.put<float>({1, 2});
+    const float three = 3;
+    cudaStream_t stream = sg::cuda::current_stream();
+    CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed) == cudaSuccess);
+    CHECK_ERROR(Runtime::allocate(0, 4), "cuda:0", "CUDA graph");
+    CHECK_ERROR(Runtime::transfer(x, 0, &three, host_memory, 4), "CUDA graph");
+    CHECK_ERROR(Runtime::copy(0, sizeof(float), {1}, {x, {1}}, {x + 1, {1}}), "CUDA graph");
+    cudaGraph_t graph = nullptr;
+    CHECK(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
+    CHECK(bench.get(x, 2) == std::vector<double>{1, 2});
+  }).join();
+}
+
 TEST_CASE("several threads may share a GPU") {
   std::vector<std::vector<double>> products(4);
   std::vector<std::thread> threads;

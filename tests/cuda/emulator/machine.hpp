@@ -20,6 +20,7 @@ struct CUstream_st {
   std::deque<std::function<bool()>> queue = {};
   std::uint64_t finished = 0;
   bool running = false;
+  bool capturing = false;
 };
 
 namespace test::emulator {

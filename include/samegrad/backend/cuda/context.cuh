@@ -33,6 +33,7 @@ struct Context {
   explicit Context(int device) : stream(device) {}
 
   Stream stream;
+  std::atomic<bool> is_handed_out{false};
 };
 
 inline const Stream& stream_of(int device) { return on_device<Context>(device).stream; }
@@ -40,13 +41,23 @@ inline const Stream& stream_of(int device) { return on_device<Context>(device).s
 /// Held while work is put on the stream of `device`.
 class [[nodiscard]] StreamGuard {
  public:
-  SG_DETAIL_OUTLINE explicit StreamGuard(int device) : device_(device), stream_(stream_of(device).get()) {}
+  SG_DETAIL_OUTLINE explicit StreamGuard(int device) : device_(device) {
+    const Context& context = on_device<Context>(device);
+    stream_ = context.stream.get();
+    if (!context.is_handed_out) return;
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    check(cudaStreamIsCapturing(stream_, &capture), "cudaStreamIsCapturing");
+    if (capture == cudaStreamCaptureStatusNone) return;
+    fail(text("cuda:", device),
+         "tensor operations cannot be captured in a CUDA graph: a replay would draw the same "
+         "random numbers, and upload from memory that has been reused");
+  }
 
   cudaStream_t stream() const { return stream_; }
 
  private:
   DeviceGuard device_;
-  cudaStream_t stream_;
+  cudaStream_t stream_ = nullptr;
 };
 
 }  // namespace detail::cuda
@@ -56,8 +67,9 @@ namespace cuda {
 /// The stream of all the library's work on `device`, which this also makes the CUDA runtime's current one. A kernel
 /// launched there is in order with tensor operations.
 inline cudaStream_t current_stream(Cuda device = {}) {
-  const detail::cuda::Context& context = detail::cuda::on_device<detail::cuda::Context>(device.index());
+  auto& context = detail::cuda::on_device<detail::cuda::Context>(device.index());
   detail::cuda::check(cudaSetDevice(device.index()), "cudaSetDevice");
+  context.is_handed_out = true;
   return context.stream.get();
 }
 
