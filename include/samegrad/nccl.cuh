@@ -31,8 +31,10 @@ class Nccl {
       detail::fail("Nccl", "the timeout must be positive, got ", options.timeout.count(), " s");
     }
     const detail::cuda::Job job = detail::cuda::job_from_environment();
+    check_launcher_is_known(job);
     communicator_ =
         detail::make_ref<detail::cuda::NcclCommunicator>(job, root_of(job), options.device.index(), options.timeout);
+    detail::cuda::check_one_job(communicator_->all_gather(job.id), root_of(job));
   }
 
   int rank() const { return communicator_->rank(); }

@@ -139,4 +139,18 @@ TEST_CASE("Nccl takes its place from the launcher, and refuses a model on anothe
   CHECK_ERROR(sg::DataParallel(misplaced, world), "the model is on cuda:", "local_device()");
 }
 
+TEST_CASE("Nccl refuses ranks of two jobs that meet at one address", "[ranks]") {
+  if (std::getenv("SG_TEST_RANKS") == nullptr) SG_SKIP("this needs several ranks");
+  const std::string size = std::getenv("WORLD_SIZE");
+  const std::string rank = std::getenv("RANK");
+  unsetenv("WORLD_SIZE");
+  setenv("OMPI_COMM_WORLD_SIZE", size.c_str(), 1);
+  for (const char* name : {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"}) setenv(name, rank.c_str(), 1);
+  setenv("PMIX_NAMESPACE", "first", 1);
+  CHECK(sg::parallel::Nccl{}.size() == std::stoi(size));
+  if (rank == "1") setenv("PMIX_NAMESPACE", "second", 1);
+  CHECK_ERROR(sg::parallel::Nccl{}, "different jobs", "MASTER_PORT");
+  setenv("WORLD_SIZE", size.c_str(), 1);
+}
+
 }  // namespace test::gpu::training

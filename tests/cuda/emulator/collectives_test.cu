@@ -141,7 +141,11 @@ TEST_CASE("NCCL_COMM_ID is set only while the ranks meet, and the user's own sta
   unsetenv("NCCL_COMM_ID");
 }
 
-std::string describe(const std::map<std::string, std::string>& variables) {
+using Variables = std::map<std::string, std::string>;
+
+/// What `ask` gives in an environment of just these variables.
+template <class Ask>
+auto with(const Variables& variables, const Ask& ask) {
   struct Environment {
     std::vector<std::string> entries;
     std::vector<char*> pointers;
@@ -152,8 +156,14 @@ std::string describe(const std::map<std::string, std::string>& variables) {
   for (std::string& entry : replaced.entries) replaced.pointers.push_back(entry.data());
   replaced.pointers.push_back(nullptr);
   environ = replaced.pointers.data();
-  const sg::detail::cuda::Job job = sg::detail::cuda::job_from_environment();
-  return sg::detail::text(job.rank, " of ", job.size, ", ", sg::cuda::local_device(), ", ", root_of(job));
+  return ask(sg::detail::cuda::job_from_environment());
+}
+
+std::string describe(const Variables& variables) {
+  return with(variables, [](const sg::detail::cuda::Job& job) {
+    check_launcher_is_known(job);
+    return sg::detail::text(job.rank, " of ", job.size, ", ", sg::cuda::local_device(), ", ", root_of(job));
+  });
 }
 
 TEST_CASE("a process finds its place from its launcher's variables") {
@@ -179,6 +189,8 @@ TEST_CASE("a process finds its place from its launcher's variables") {
   CHECK_ERROR(describe({{"WORLD_SIZE", "2"}}), "RANK", "LOCAL_RANK");
   CHECK_ERROR(describe({{"WORLD_SIZE", "2"}, {"RANK", "2"}, {"LOCAL_RANK", "0"}}), "RANK", "from 0 to 1", "\"2\"");
   CHECK_ERROR(describe({{"WORLD_SIZE", "2x"}, {"RANK", "0"}, {"LOCAL_RANK", "0"}}), "WORLD_SIZE", "\"2x\"");
+  CHECK_ERROR(describe({{"PMIX_RANK", "1"}}), "PMIX_RANK is 1", "WORLD_SIZE");
+  CHECK(describe({{"PMIX_RANK", "1"}, {"WORLD_SIZE", "1"}, {"RANK", "0"}, {"LOCAL_RANK", "0"}}) == "0 of 1, cuda:0, ");
 }
 
 }  // namespace test::gpu::collectives_test

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cstdint>
 #include <cstdlib>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -17,7 +19,9 @@ namespace detail::cuda {
 struct Job {
   int rank = 0;
   int size = 1;
-  int local_rank = 0;  ///< among the processes of this machine
+  int local_rank = 0;    ///< among the processes of this machine
+  std::uint32_t id = 0;  ///< a hash of the launcher's name for the job, if it gives one
+  bool is_launched = false;
 };
 
 inline int number_in(const char* variable, int low, int high) {
@@ -53,13 +57,14 @@ inline Job job_from_environment() {
     const char* size;
     const char* rank;
     const char* local_rank;
+    std::array<const char*, 2> id{};
   };
   // The innermost comes first: torchrun or mpirun may itself have been started by Slurm.
   constexpr std::array<Launcher, 4> launchers{{
       {"WORLD_SIZE", "RANK", "LOCAL_RANK"},
-      {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"},
+      {"OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", {"PMIX_NAMESPACE"}},
       {"PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID"},
-      {"SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID"},
+      {"SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID", {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
   }};
   const Launcher* partial = nullptr;
   for (const Launcher& launcher : launchers) {
@@ -69,16 +74,37 @@ inline Job job_from_environment() {
       partial = &launcher;
       continue;
     }
-    Job job;
+    Job job{.is_launched = true};
     job.size = number_in(launcher.size, 1, 1 << 20);
     job.rank = number_in(launcher.rank, 0, job.size - 1);
     job.local_rank = number_in(launcher.local_rank, 0, job.size - 1);
+    std::string name;
+    for (const char* variable : launcher.id) {
+      if (const char* value = variable != nullptr ? std::getenv(variable) : nullptr) name += text(value, " ");
+    }
+    job.id = static_cast<std::uint32_t>(std::hash<std::string>{}(name));
     return job;
   }
   if (partial != nullptr) {
     fail("launcher", partial->size, " is set, so ", partial->rank, " and ", partial->local_rank, " must be too");
   }
   return {};
+}
+
+/// Under a launcher that sets none of the variables above, each process would train alone.
+inline void check_launcher_is_known(const Job& job) {
+  for (const char* variable : {"PMIX_RANK", "PMI_RANK"}) {
+    const char* rank = std::getenv(variable);
+    if (job.is_launched || rank == nullptr || std::string_view(rank) == "0") continue;
+    fail("Nccl", variable, " is ", rank, ", but the size of the job is not known; set WORLD_SIZE, RANK and LOCAL_RANK");
+  }
+}
+
+/// Ranks find each other by an address alone, so those of two jobs could otherwise train together.
+template <class Ids>
+void check_one_job(const Ids& ids, const std::string& root) {
+  if (std::adjacent_find(ids.begin(), ids.end(), std::not_equal_to{}) == ids.end()) return;
+  fail("Nccl", "ranks of different jobs have met at ", root, "; give each job a MASTER_PORT of its own");
 }
 
 }  // namespace detail::cuda
