@@ -21,6 +21,8 @@
 // The same for code that only runs on the way to an error. g++ compiles for size whatever leads to a call of it, so on
 // any other path it would slow the user's own function.
 #define SG_DETAIL_COLD __attribute__((noinline, cold))
+// On whatever holds state of the process, so that shared libraries built with -fvisibility=hidden have just one.
+#define SG_DETAIL_SHARED __attribute__((visibility("default")))
 
 // Before a loop whose loads a GPU thread should have in flight together.
 #ifdef __CUDA_ARCH__

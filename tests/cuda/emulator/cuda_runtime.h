@@ -13,8 +13,9 @@
 #define __launch_bounds__(threads)
 #define __grid_constant__
 
-inline uint3 threadIdx;
-inline uint3 blockIdx;
+// Kernels in a shared library see the same.
+[[gnu::visibility("default")]] inline uint3 threadIdx;
+[[gnu::visibility("default")]] inline uint3 blockIdx;
 
 void __syncthreads();
 inline void __threadfence_system() {}

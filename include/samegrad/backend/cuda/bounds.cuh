@@ -41,7 +41,7 @@ struct CheckBounds {
 /// One for the process, since results pass from one GPU to another.
 class BoundsMonitor final : public Monitor {
  public:
-  static BoundsMonitor& instance() {
+  SG_DETAIL_SHARED static BoundsMonitor& instance() {
     static auto* const monitor = new BoundsMonitor(any_open_gpu());
     return *monitor;
   }

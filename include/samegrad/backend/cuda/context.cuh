@@ -15,9 +15,10 @@ namespace samegrad {
 namespace detail::cuda {
 
 /// The one `T` of `device`, made from the index at first use, with that GPU current. It is never destroyed, so tensors
-/// in static storage may outlive `main`.
+/// in static storage may outlive `main`. Shared libraries share it only if `T` and its arguments are
+/// `SG_DETAIL_SHARED`.
 template <class T>
-SG_DETAIL_OUTLINE T& on_device(int device) {
+SG_DETAIL_SHARED SG_DETAIL_OUTLINE T& on_device(int device) {
   static std::array<std::atomic<T*>, max_devices> all{};
   static std::mutex making;
   std::atomic<T*>& one = all[static_cast<std::size_t>(device)];
@@ -29,7 +30,7 @@ SG_DETAIL_OUTLINE T& on_device(int device) {
   return *one.load();
 }
 
-struct Context {
+struct SG_DETAIL_SHARED Context {
   explicit Context(int device) : stream(device) {}
 
   Stream stream;

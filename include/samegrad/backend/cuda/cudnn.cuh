@@ -30,9 +30,9 @@ Owned<Handle, destroy> create(cudnnStatus_t (*make)(Handle*), const char* call) 
 }
 
 /// How many convolutions cuDNN has run. The plain kernel gives the same values, so tests can tell in no other way.
-inline std::atomic<std::int64_t> cudnn_runs{0};
+SG_DETAIL_SHARED inline std::atomic<std::int64_t> cudnn_runs{0};
 
-struct Dnn {
+struct SG_DETAIL_SHARED Dnn {
   explicit Dnn(int device) { check(cudnnSetStream(handle.get(), stream_of(device).get()), "cudnnSetStream"); }
 
   Owned<cudnnHandle_t, cudnnDestroy> handle = create<cudnnHandle_t, cudnnDestroy>(cudnnCreate, "cudnnCreate");
@@ -114,7 +114,7 @@ class ConvDescriptors {
 // takes the most shapes. `direct` are those that add up the products of a window. Winograd's and the FFT's transform
 // whole tiles, so they round sums that would be exact, and spread a NaN beyond the windows that hold it.
 
-struct ForwardPass {
+struct SG_DETAIL_SHARED ForwardPass {
   using Ranked = cudnnConvolutionFwdAlgoPerf_t;
   static constexpr const char* name = "cudnnConvolutionForward";
   static constexpr int algorithms = CUDNN_CONVOLUTION_FWD_ALGO_COUNT;
@@ -127,7 +127,7 @@ struct ForwardPass {
   static auto operands(const ConvDescriptors& d) { return std::tuple(d.x(), d.w(), d.y()); }
 };
 
-struct BackwardInputPass {
+struct SG_DETAIL_SHARED BackwardInputPass {
   using Ranked = cudnnConvolutionBwdDataAlgoPerf_t;
   static constexpr const char* name = "cudnnConvolutionBackwardData";
   static constexpr int algorithms = CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT;
@@ -139,7 +139,7 @@ struct BackwardInputPass {
   static auto operands(const ConvDescriptors& d) { return std::tuple(d.w(), d.y(), d.x()); }
 };
 
-struct BackwardWeightPass {
+struct SG_DETAIL_SHARED BackwardWeightPass {
   using Ranked = cudnnConvolutionBwdFilterAlgoPerf_t;
   static constexpr const char* name = "cudnnConvolutionBackwardFilter";
   static constexpr int algorithms = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_COUNT;
@@ -225,7 +225,7 @@ class ConvPlan {
 };
 
 template <class Pass>
-class ConvPlans {
+class SG_DETAIL_SHARED ConvPlans {
  public:
   explicit ConvPlans(int device) : device_(device), dnn_(on_device<Dnn>(device)) {}
 

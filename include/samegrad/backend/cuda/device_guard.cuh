@@ -21,7 +21,7 @@ namespace samegrad::detail::cuda {
 /// The GPUs' primary contexts, which the runtime shares. They are never released.
 class PrimaryContexts {
  public:
-  static PrimaryContexts& instance() {
+  SG_DETAIL_SHARED static PrimaryContexts& instance() {
     static PrimaryContexts contexts;
     return contexts;
   }

@@ -11,7 +11,7 @@ struct VisibleGpus {
   cudaError_t status = cudaSuccess;  ///< why there are none
 };
 
-inline const VisibleGpus& visible_gpus() {
+SG_DETAIL_SHARED inline const VisibleGpus& visible_gpus() {
   static const VisibleGpus found = [] {
     int count = 0;
     const cudaError_t status = cudaGetDeviceCount(&count);

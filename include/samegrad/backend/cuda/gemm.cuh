@@ -24,7 +24,7 @@ inline void check(cublasStatus_t status, const char* call) {
   throw Error(message);
 }
 
-struct Blas {
+struct SG_DETAIL_SHARED Blas {
   explicit Blas(int device) {
     cublasHandle_t made = nullptr;
     check(cublasCreate(&made), "cublasCreate");

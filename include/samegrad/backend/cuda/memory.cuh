@@ -13,7 +13,7 @@
 
 namespace samegrad::detail::cuda {
 
-class Pool {
+class SG_DETAIL_SHARED Pool {
  public:
   explicit Pool(int device) : device_(device), stream_(stream_of(device).get()) {
     cudaMemPoolProps properties{};

@@ -23,7 +23,7 @@ class Monitor {
 
 class Monitors {
  public:
-  static Monitors& instance() {
+  SG_DETAIL_SHARED static Monitors& instance() {
     static auto* const monitors = new Monitors;
     return *monitors;
   }

@@ -8,7 +8,7 @@
 namespace samegrad {
 namespace detail::cuda {
 
-inline std::atomic<bool> tf32_allowed{false};
+SG_DETAIL_SHARED inline std::atomic<bool> tf32_allowed{false};
 
 }  // namespace detail::cuda
 

@@ -13,7 +13,7 @@
 namespace samegrad::detail::cuda {
 
 /// A ring of pinned memory. The runtime may wait for the stream before it copies from any other kind.
-class Uploader {
+class SG_DETAIL_SHARED Uploader {
  public:
   static constexpr std::size_t segments = 16;
   static constexpr std::size_t segment_bytes = std::size_t{8} << 20;
