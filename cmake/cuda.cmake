@@ -12,6 +12,8 @@ foreach(target samegrad_cuda samegrad_nccl)
   endif()
   # Before 3.25.2, CMake passes no standard to nvcc for cxx_std_20.
   target_compile_options(${target} INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
+  # core/config.hpp makes calls from device code to host code errors, but not in what is included before it.
+  target_compile_options(${target} INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:--diag-error=20011$<COMMA>20014>)
   if(SAMEGRAD_OPENMP)
     # CPU kernels in a .cu file must be the ones that the .cpp files have.
     target_compile_options(
@@ -42,7 +44,6 @@ endif()
 
 # What samegrad_dev is to the host compiler.
 function(samegrad_add_nvcc_flags target)
-  # nvcc only warns of some calls from device code to host code, and then leaves the calls out.
   set(flags -Xcompiler=-Wall,-Wextra)
   if(SAMEGRAD_WERROR)
     list(APPEND flags -Werror=all-warnings)

@@ -109,6 +109,9 @@ add_test(NAME without_nvcc
          COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -DINCLUDE=${PROJECT_SOURCE_DIR}/include -P
                  ${CMAKE_CURRENT_SOURCE_DIR}/without_nvcc.cmake)
 
-add_test(NAME unmarked_function COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -I${PROJECT_SOURCE_DIR}/include -ptx
-                                        ${CMAKE_CURRENT_SOURCE_DIR}/unmarked_function.cu)
-set_tests_properties(unmarked_function PROPERTIES PASS_REGULAR_EXPRESSION "error: calling a __host__ function")
+foreach(when "while parsing" afterwards)
+  string(REPLACE " " _ name "${when}")
+  add_test(NAME host_calls/${name}
+           COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CUDA_COMPILER} -DINCLUDE=${PROJECT_SOURCE_DIR}/include
+                   "-DWHEN=${when}" -P ${CMAKE_CURRENT_SOURCE_DIR}/host_calls.cmake)
+endforeach()

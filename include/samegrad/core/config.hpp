@@ -5,6 +5,9 @@
 #ifdef __CUDACC__
 #define SG_HOST_DEVICE __host__ __device__
 #pragma nv_diag_suppress 1675  // "#pragma GCC unroll" is for the host compiler
+// A call from such a function to host code. nvcc would only warn, and leave out all of the kernel that leads to it. It
+// goes by the setting at the place of the call, so this must hold for the rest of the file.
+#pragma nv_diag_error 20011, 20013, 20014, 20015
 #else
 #define SG_HOST_DEVICE
 #endif
