@@ -3,9 +3,11 @@
 
 #include <dlpack/dlpack.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "samegrad/samegrad.hpp"
 
@@ -31,12 +33,53 @@ struct DlpackExport {
   static void release(DLManagedTensor* self) { delete static_cast<DlpackExport*>(self->manager_ctx); }
 };
 
+/// Lets a graph that saved the tensor before it was exported see whether the receiver has written to it.
+class DlpackLoan final : public Loan {
+ public:
+  DlpackLoan(const Array& lent, Ref<Loan> earlier)
+      : on_(*lent.kind->on),
+        device_(lent.device),
+        input_(lent.data(), footprint(lent.shape, lent.strides), lent.kind->dtype),
+        earlier_(std::move(earlier)),
+        digest_(read()) {}
+
+  bool take_change() override {
+    const std::uint32_t now = read();
+    const bool changed = digest_.exchange(now) != now;
+    return (earlier_ && earlier_->take_change()) || changed;
+  }
+
+  /// Whether `lent` lies inside what this or an earlier loan watches.
+  bool covers(const Array& lent) const {
+    const auto* first = static_cast<const std::byte*>(input_.data);
+    const bool inside = first <= lent.data() && lent.data() + footprint(lent.shape, lent.strides) * input_.item <=
+                                                    first + input_.count * input_.item;
+    return inside || (earlier_ && static_cast<const DlpackLoan&>(*earlier_).covers(lent));
+  }
+
+ private:
+  std::uint32_t read() const {
+    if (on_.is_host) return digest_of(input_);
+    std::vector<std::byte> copy(static_cast<std::size_t>(input_.count * input_.item));
+    on_.transfer(copy.data(), host_memory, input_.data, device_, copy.size());
+    DigestInput on_host = input_;
+    on_host.data = copy.data();
+    return digest_of(on_host);
+  }
+
+  const DeviceKind& on_;
+  int device_;
+  DigestInput input_;
+  Ref<Loan> earlier_;
+  std::atomic<std::uint32_t> digest_;
+};
+
 inline DLManagedTensor* export_dlpack(const AnyTensor& x) {
   const Array& array = array_of(x);
   if (variable_of(x).requires_grad())
     fail("to_dlpack", "the tensor requires a gradient, which cannot follow it; detach it");
   if (!array.is_whole()) fail("to_dlpack", "the tensor is split over devices; gather it");
-  if (array.storage->read_only) fail("to_dlpack", "the tensor is a copy that stands in for a view; clone it");
+  if (stands_in(array)) fail("to_dlpack", "the tensor is a copy that stands in for a view; clone it");
   const DeviceKind& on = *array.kind->on;
   if (!on.is_host && array.numel() > 0) {
     std::byte first{};  // the receiver has its own stream, and reading this waits for ours
@@ -53,7 +96,12 @@ inline DLManagedTensor* export_dlpack(const AnyTensor& x) {
   out.strides = owner->array.strides.begin();
   owner->managed.manager_ctx = owner;
   owner->managed.deleter = &DlpackExport::release;
-  array.storage->exposed = true;
+  Storage& storage = *array.storage;
+  if (storage.is_saved && !(storage.loan && static_cast<const DlpackLoan&>(*storage.loan).covers(array))) {
+    storage.loan = make_ref<DlpackLoan>(array, storage.loan);
+  }
+  storage.exposed = true;
+  storage.provenance = {};
   return &owner->managed;
 }
 
@@ -114,8 +162,7 @@ Array import_dlpack(DLManagedTensor* managed, const Kind* kind) {
 }  // namespace detail
 
 /// Shares the tensor's memory until the receiver calls the result's `deleter`, which it must do once. Throws for a
-/// tensor that is split or requires a gradient. Autograd cannot see the receiver's writes. On a GPU it waits for the
-/// queued work.
+/// tensor that is split or requires a gradient. On a GPU it waits for the queued work.
 template <TensorLike X>
 [[nodiscard]] DLManagedTensor* to_dlpack(const X& tensor) {
   return detail::export_dlpack(detail::evaluated(tensor));

@@ -2,8 +2,6 @@
 #pragma once
 
 // Lower layers come first, which keeps the chains of includes in a compiler's messages short.
-#include <optional>  // for the message about `x.grad() = g`
-
 #include "samegrad/tensor/anomaly.hpp"
 #include "samegrad/tensor/cast.hpp"
 #include "samegrad/tensor/custom_op.hpp"

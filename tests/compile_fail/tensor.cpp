@@ -23,9 +23,11 @@ void mistakes(sg::Tensor<float> x, sg::Tensor<float> y, [[maybe_unused]] sg::Ten
 #ifdef CASE_assignment_of_a_number  // error: use x.fill_(value)
   x[0] = 1;
 #endif
-#ifdef CASE_assignment_to_a_gradient  // error: const std::optional
-  // lines: 45, since the gradient is a plain std::optional, and g++ lists each of its assignment operators.
+#ifdef CASE_assignment_to_a_gradient  // error: write x.set_grad(g)
   x.grad() = y;
+#endif
+#ifdef CASE_span_of_a_temporary  // error: would outlive a temporary tensor
+  const std::span<const float> elements = as_span(y.contiguous());
 #endif
 #ifdef CASE_max_along_a_dimension  // error: write amax(x, dim) to reduce
   max(y, 0);

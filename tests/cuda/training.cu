@@ -120,6 +120,54 @@ TEST_CASE("A GPT trains on GPUs in f16, with a scaled loss", "[ranks]") {
   check_training<Text, sg::Mixed<sg::f16>>({1e-3, 0}, {1e-3, 1e-3});
 }
 
+TEST_CASE("A bad index leaves the weights and all other lasting state as they were") {
+  using Indices = sg::Tensor<std::int64_t, sg::Cuda>;
+  sg::nn::Sequential net{sg::nn::Embedding<float, sg::Cuda>{4, 3}, sg::nn::BatchNorm1d<float, sg::Cuda>{3}};
+  sg::optim::AdamW opt(net.parameters(), {.lr = 0.1});
+  sg::amp::GradScaler scaler({.init_scale = 4, .growth_interval = 1});
+  const auto step = [&](const Indices& x) {
+    opt.zero_grad();
+    scaler.scale(sum(exp(net(x)))).backward();
+    scaler.step(opt);
+    scaler.update();
+  };
+  const auto step_by_hand = [&](const Indices& x) {
+    opt.zero_grad();
+    sum(exp(net(x))).backward();
+    const sg::NoGrad no_grad;
+    for (auto weight : net.parameters()) weight -= 0.1 * *weight.grad();
+  };
+  const Indices good = sg::tensor<std::int64_t>({0, 1, 3}).to(sg::Cuda{});
+  const Indices bad = good + 1;
+  step(good);
+  const sg::StateDict before = net.state_dict();
+  CHECK_ERROR((step(bad), step(good), sg::cuda::synchronize()), "embedding", "4");
+  CHECK_ERROR(step_by_hand(bad), "embedding", "4");
+  const sg::StateDict after = net.state_dict();
+  for (const char* key : {"0.weight", "1.weight", "1.bias", "1.running_mean", "1.running_var"}) {
+    check_close(after.get<float>(key), before.get<float>(key), {0, 0});
+  }
+  CHECK(scaler.get_scale() == 8);
+  step(good);
+  CHECK(scaler.get_scale() == 16);
+}
+
+TEST_CASE("A GPU's digest is the host's, and a sample of it moves along") {
+  namespace detail = sg::detail;
+  const sg::Tensor host = sg::randn<float>({70001});
+  const sg::Tensor x = host.to(sg::Cuda{});
+  const auto digest = [&](detail::Index first, detail::Index step) {
+    const auto sum = sg::zeros<std::int64_t>({1}, sg::Cuda{});
+    const detail::DigestTask task{
+        {array_of(x).data(), x.numel(), sg::Dtype::float32}, first, step, 0, array_of(sum).data<std::uint32_t>()};
+    detail::cuda::add_digests(0, {&task, 1});
+    return static_cast<std::uint32_t>(sum.item());
+  };
+  const std::uint32_t expected = detail::digest_of({array_of(host).data(), host.numel(), sg::Dtype::float32});
+  CHECK(digest(0, 1) == expected);
+  CHECK(digest(0, 3) + digest(1, 3) + digest(2, 3) == expected);
+}
+
 TEST_CASE("Nccl takes its place from the launcher, and refuses a model on another GPU", "[ranks]") {
   CHECK_ERROR(sg::parallel::Nccl({.timeout = std::chrono::seconds(0)}), "timeout must be positive");
   const sg::parallel::Nccl world;

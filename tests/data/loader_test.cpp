@@ -212,6 +212,7 @@ TEST_CASE("a loop that is left early ends its epoch, and stops its workers") {
   Loader loader({100, count_call}, {.num_workers = 2, .prefetch_factor = 3});
   {
     const auto batch = loader.begin();
+    CHECK(batch != loader.end());
     while (*calls < 7) std::this_thread::yield();  // the workers get ahead by themselves
   }
   CHECK(*calls == 7);
@@ -219,11 +220,33 @@ TEST_CASE("a loop that is left early ends its epoch, and stops its workers") {
   CHECK(loader.epoch() == 2);
 
   auto outer = loader.begin();
+  CHECK(outer != loader.end());
   Loader copy = loader;
   CHECK(epoch_of<0>(copy).size() == 100);
   CHECK((++outer)->first.item() == 1);
-  loader.begin();
+  CHECK(loader.begin() != loader.end());
   CHECK_ERROR(++outer, "restarted", "copy of the loader");
+}
+
+TEST_CASE("a look at a batch does not use up an epoch") {
+  Loader loader({6}, {.batch_size = 2, .shuffle = true, .seed = 1});
+  CHECK((*loader.begin()).second.shape() == sg::Shape{2, 2});
+  int batches = 0;
+  while (loader.epoch() < 3) batches += static_cast<int>(epoch_of<0>(loader).size());
+  CHECK(batches == 9);
+}
+
+TEST_CASE("a loader that was saved after a break goes on as the one that never stopped") {
+  const DataLoaderOptions options{.batch_size = 2, .shuffle = true, .seed = 1};
+  Loader loader({10}, options);
+  int batches = 0;
+  for ([[maybe_unused]] const auto& batch : loader) {
+    if (++batches == 2) break;
+  }
+  Loader resumed({10}, options);
+  resumed.load_state_dict(loader.state_dict());
+  CHECK(resumed.epoch() == loader.epoch());
+  CHECK(epoch_of<0>(resumed) == epoch_of<0>(loader));
 }
 
 TEST_CASE("a dataset's exception reaches the loop at its batch") {

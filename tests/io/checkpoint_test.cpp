@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <filesystem>
 #include <map>
+#include <random>
 #include <set>
 #include <string>
 #include <type_traits>
@@ -80,6 +82,28 @@ TEST_CASE("a version 1 checkpoint still resumes its run") {
   CHECK(resumed.scaler.get_scale() == whole.scaler.get_scale());
 }
 
+TEST_CASE("a checkpoint with a flipped bit or a zeroed tail is refused") {
+  const test::Folder folder;
+  Run run;
+  run.train([&] { return run.step < 2; });
+  const std::string good = bits_of(run.parts);
+  std::uint64_t header = 0;
+  std::memcpy(&header, good.data(), sizeof header);
+  std::mt19937 engine(0);
+  for (int trial = 0; trial < 200; ++trial) {
+    std::string bad = good;
+    const std::size_t first = trial % 2 == 0 ? 8 + header : 0;
+    const std::size_t at = first + engine() % (bad.size() - first);
+    bad[at] = static_cast<char>(bad[at] ^ 1 << engine() % 8);
+    INFO("byte " << at << " of " << good.substr(at < 20 ? 0 : at - 20, 40));
+    CHECK_ERROR(load_checkpoint(folder.write("bad", bad), run.parts), "bad");
+  }
+  const auto zeroed = folder.write("zeroed", good.substr(0, good.size() - 100) + std::string(100, '\0'));
+  CHECK_ERROR(load_checkpoint(zeroed, run.parts), "damaged", "checksum");
+  CHECK_ERROR(sg::io::load(zeroed), "damaged", "checksum");
+  CHECK((bits_of(run.parts) == good));
+}
+
 TEST_CASE("a restore that fails at any entry changes nothing") {
   const test::Folder folder;
   const sg::StateDict good = sg::io::load(test::fixture_file("checkpoint-v1.safetensors"));
@@ -126,8 +150,15 @@ TEST_CASE("numbers, tensors and a program's own types are parts, in the document
   save_checkpoint(folder / "run", parts);
   const double second = sg::rand<double>({}).item();
 
-  const sg::StateDict file = sg::io::load(folder / "run");
-  CHECK(file.metadata == std::map<std::string, std::string>{{"samegrad_checkpoint", "1"},
+  sg::StateDict file = sg::io::load(folder / "run");
+  const auto hash = [](std::string_view bytes) { return std::to_string(XXH3_64bits(bytes.data(), bytes.size())); };
+  const double saved_best = 0.25;
+  const std::string line =
+      "value F64 [] " + hash({reinterpret_cast<const char*>(&saved_best), sizeof saved_best}) + "\n";
+  const std::string checksums = file.metadata.extract("samegrad_checksums").mapped();
+  CHECK(checksums.starts_with(hash(line) + ","));
+  CHECK(checksums.find("," + hash("letters text " + hash(vocabulary.letters) + "\n") + ",") != std::string::npos);
+  CHECK(file.metadata == std::map<std::string, std::string>{{"samegrad_checkpoint", "2"},
                                                             {"samegrad_parts", "best,tokens,x,語彙"},
                                                             {"語彙.letters", "aé,\""}});
   CHECK(file.keys() ==
@@ -170,8 +201,8 @@ TEST_CASE("checkpoints refuse other parts, other versions and other files") {
   };
   state.set("c.value", sg::ones<double>({}));
   CHECK_ERROR(load_edited(), "\"c.value\" belongs to none");
-  state.metadata["samegrad_checkpoint"] = "2";
-  CHECK_ERROR(load_edited(), "version \"2\"", "reads version 1");
+  state.metadata["samegrad_checkpoint"] = "3";
+  CHECK_ERROR(load_edited(), "version \"3\"", "1 and 2");
   state.metadata.clear();
   CHECK_ERROR(load_edited(), "not a checkpoint", "io::load");
 }

@@ -66,8 +66,10 @@ TEST_CASE("a reproducible run resumes with the same bits on another number of de
       sg::manual_seed(first == 0 ? 1 : 2);
       ParallelRun run(strategy);
       if (first > 0) sg::io::load_checkpoint(folder / "run", run.parts);
-      run.train([&] { return run.step != last; });
-      if (run.step == last) sg::io::save_checkpoint(folder / "run", run.parts, run.dp);
+      run.train([&] {
+        if (run.step == last) sg::io::save_checkpoint(folder / "run", run.parts, run.dp);
+        return run.step != last;
+      });
       return bits_of(run.parts);
     };
     Identity nothing;

@@ -1,4 +1,4 @@
-// Whole MPI jobs, chosen by the first argument: one that owns MPI itself, and ones in which rank 1 misbehaves.
+// Whole MPI jobs, chosen by the first argument: ones that own MPI or its cores, and ones in which rank 1 misbehaves.
 #include "samegrad/mpi.hpp"
 
 #include <chrono>
@@ -54,6 +54,30 @@ bool own_communicator() {
   return right;
 }
 
+/// A program that starts MPI for one thread gets an error on another, and can go on.
+bool other_thread() {
+  MPI_Init(nullptr, nullptr);
+  const sg::parallel::Mpi mpi;
+  std::string message;
+  std::thread([&] {
+    try {
+      gradient_over(mpi, mpi.rank());
+    } catch (const sg::Error& error) {
+      message = error.what();
+    }
+  }).join();
+  const bool right = message.find("MPI_THREAD_SERIALIZED") != std::string::npos && gradient_over(mpi, mpi.rank()) == 3;
+  MPI_Finalize();
+  return right;
+}
+
+/// For one rank.
+bool has_threads(int expected) {
+  const sg::parallel::Mpi mpi;
+  std::cout << sg::get_num_threads() << " threads, and " << expected << " were expected\n";
+  return sg::get_num_threads() == expected;
+}
+
 void train_with_fault(const std::string& name) {
   const int rank = sg::parallel::Mpi().rank();
   const std::string fault = rank == 1 ? name : "";
@@ -75,6 +99,8 @@ void train_with_fault(const std::string& name) {
 int main(int argc, char** argv) try {
   const std::string job = argc > 1 ? argv[1] : "";
   if (job == "own_communicator") return own_communicator() ? 0 : 1;
+  if (job == "other_thread") return other_thread() ? 0 : 1;
+  if (job == "has_threads") return argc == 3 && has_threads(std::stoi(argv[2])) ? 0 : 1;
   train_with_fault(job);
 } catch (const std::exception& error) {
   std::cerr << std::string(error.what()) + '\n';

@@ -209,4 +209,10 @@ TEST_CASE("a module prints its tree and parameter counts") {
         "  children.1: Tree [1 parameter]");
 }
 
+TEST_CASE("Loading throws if no key matches, even when it is not strict") {
+  sg::nn::Linear<double, test::Device> net{2, 1};
+  const sg::StateDict wrapped = net.state_dict().renamed([](const std::string& key) { return "module." + key; });
+  CHECK_ERROR(net.load_state_dict(wrapped, {.strict = false}), "module.weight");
+}
+
 }  // namespace module_test

@@ -265,4 +265,18 @@ TEST_CASE("moments decay to zero and not to subnormals, and the floating-point m
   for (const float value : {squares[0].item(), squares[59999].item()}) CHECK(std::fpclassify(value) == FP_SUBNORMAL);
 }
 
+TEST_CASE("Weight decay that is below the weights' precision still adds up") {
+  const auto mean_after = [](double decay) {
+    sg::manual_seed(0);
+    const auto w = sg::full<float>({2048}, 0.3, test::Device{}).requires_grad_();
+    sg::optim::AdamW opt(w, {.lr = 1e-4, .weight_decay = decay});
+    for (int step = 0; step < 1000; ++step) {
+      w.set_grad(randn_like(w));
+      opt.step();
+    }
+    return mean(sg::cast<double>(w.detach())).item();
+  };
+  test::check_values({mean_after(0) - mean_after(1e-4)}, {0.3 * 1000 * 1e-4 * 1e-4}, {0.05, 0});
+}
+
 }  // namespace optimizer_test

@@ -205,4 +205,39 @@ TEST_CASE("A CNN moves no activations, and keeps its bits when the number of dev
   }
 }
 
+TEST_CASE("A shard's f16 gradient may overflow where the whole batch's does not", "[ranks]") {
+  for (const test::Strategy& s : test::strategies()) {
+    INFO(s);
+    sg::nn::Linear<sg::Mixed<sg::f16>, test::Device> net{1, 2};
+    for (const auto& parameter : net.parameters()) parameter.detach().zero_();
+    const sg::DataParallel dp(net, s);
+    sg::optim::Sgd opt(net.parameters(), {.lr = 0.1});
+    sg::amp::GradScaler scaler;
+    const auto x = s.own_rows(test::make<sg::f16>({8, 1}, {5, 5, 5, 5, 5, 5, 5, 6}));
+    const auto y = s.own_rows(test::make<std::int64_t>({8}, {0, 0, 0, 0, 1, 1, 1, 1}));
+    scaler.scale(sg::cross_entropy(dp(x), dp.split(y))).backward();
+    CHECK(scaler.step(opt));
+    test::check_close(net.weight, {-0.00625, 0.00625});
+  }
+}
+
+TEST_CASE("A view of a split tensor never shows values that have since been overwritten", "[ranks]") {
+  sg::nn::Identity<double, test::Device> nothing;
+  for (const test::Strategy& s : test::strategies()) {
+    INFO(s);
+    const sg::DataParallel dp(nothing, s);
+    auto x = dp.split(s.own_rows(sg::ones<double>({3, 2}, test::Device{})));
+    const auto rows = x.view({3, 1, 2});
+    const auto across = x.view({2, 3});
+    test::check_equal(sum(across), {6});
+    x *= 5;
+    test::check_equal(sum(rows), {30});
+    try {
+      test::check_equal(sum(across), {30});
+    } catch (const sg::Error& error) {
+      CHECK(std::string(error.what()).find("view") != std::string::npos);
+    }
+  }
+}
+
 }  // namespace whole_batch_test

@@ -22,4 +22,17 @@ TEST_CASE("Common operations can be called as members, on tensors and on express
   static_assert(std::is_same_v<decltype((x - 1).square()), decltype(square(x - 1))>, "a temporary still fuses");
 }
 
+TEST_CASE("Members take the options and lists of their functions") {
+  const auto x = test::leaf<double>({2, 2}, {3, -4, 12, 5});
+  CHECK(x.argmax(1, {.keepdim = true}).shape() == sg::Shape{2, 1});
+  CHECK(x.argmin(0, {.keepdim = true}).shape() == sg::Shape{1, 2});
+  CHECK((-x).argmax(1, {.keepdim = true}).shape() == sg::Shape{2, 1});
+  CHECK(x.argmax(1, true).shape() == sg::Shape{2, 1});
+  CHECK(x.argmax(std::int64_t{1}, sg::ReduceOptions{.keepdim = true}).shape() == sg::Shape{2, 1});
+  test::check_equal(x.norm(2, 1), {5, 13});
+  test::check_equal(x.norm(1, {0, 1}), {24});
+  CHECK(x.norm(2, 1, {.keepdim = true}).shape() == sg::Shape{2, 1});
+  test::check_equal(x.topk(1, 1, {.largest = false}).values, {-4, 5});
+}
+
 }  // namespace shorthands_test

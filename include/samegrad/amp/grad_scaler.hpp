@@ -47,9 +47,12 @@ struct ScaleFunctor {
 struct UpdateScale {
   ScaleState* state;
   amp::GradScalerOptions options;
+  const volatile int* fault = nullptr;
 
   SG_HOST_DEVICE void operator()(Index /*unused*/) const {
-    if (state->overflowed) {
+    if (is_raised(fault)) {
+      state->overflowed = false;
+    } else if (state->overflowed) {
       const double lower = state->scale * options.backoff_factor;
       const double floor = state->scale < options.min_scale ? state->scale : options.min_scale;
       *state = {lower > floor ? lower : floor, 0, false};
@@ -105,8 +108,10 @@ class GradScaler {
     static_assert(detail::holds<Floating<T>>, "samegrad: a loss must be floating");
     const Tensor<T, D>& x = detail::evaluated(loss);
     if (!options_.enabled) return x;
-    settle_on(detail::device_kind<D>, array_of(x).device,
-              [](int device, const detail::UpdateScale& update) { for_each(detail::Exec<D>{device}, 1, update); });
+    settle_on(detail::device_kind<D>, array_of(x).device, [](int device, const detail::UpdateScale& update) {
+      for_each(detail::Exec<D>{device}, 1,
+               detail::UpdateScale{update.state, update.options, detail::Runtime<D>::fault_flag()});
+    });
     const detail::Array scaled = detail::times_scale<T, D>(array_of(x), tag_->state);
     return Tensor<T, D>(detail::record("scale", scaled, {x}, {}, [tag = tag_](detail::Backward& pass) {
       if (!tag->current) detail::fail(name, "update was called between scale and backward");
@@ -239,7 +244,7 @@ class GradScaler {
       detail::fail(name, "this ", state.name, " has already stepped; call update before its next step");
     }
     Stepped result;
-    if (const detail::LossScale* tag = own_tag(state, state.begin_step())) {
+    if (const detail::LossScale* tag = own_tag(state, state.begin_step(clip))) {
       const detail::Measurement measured = detail::measure<T, D>(
           state.parameters, tag, clip, state.skip_counter(tag->state.kind(), tag->state.device()));
       state.finish_step(&measured, clip.max_value);

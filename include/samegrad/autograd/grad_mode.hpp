@@ -3,10 +3,12 @@
 
 #include <utility>
 
+#include "samegrad/core/config.hpp"
+
 namespace samegrad {
 namespace detail {
 
-inline bool& grad_mode() {
+SG_DETAIL_SHARED inline bool& grad_mode() {
   thread_local bool enabled = true;
   return enabled;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -24,24 +25,33 @@ class Node : public Counted {
   bool active = true;  // false for the leaf of a frozen tensor
   /// `backward` is linear and treats all elements alike, so it can pass on a gradient that still lies as addends.
   bool takes_addends = false;
+  /// How the inputs' elements reach the result. `general` keeps at most the rows of the first input apart.
+  enum class Reach : std::uint8_t { general, elementwise, moved } reach = Reach::general;
+  /// Passes on several threads may share a leaf, or more of the tape. It guards the saved values and a leaf's gradient.
+  mutable std::mutex mutex;
 
   virtual void backward(Backward& pass) = 0;
 
-  /// Keeps a value for `backward`. An undefined array holds a place.
+  /// Keeps a value that is not `exposed` for `backward`. An undefined array holds a place.
   SG_DETAIL_OUTLINE void save(Array value) {
     const std::uint64_t version = value.version();
+    if (value.storage) value.storage->is_saved.store(true, std::memory_order_relaxed);
     saved_.push_back({std::move(value), version});
   }
   SG_DETAIL_OUTLINE void reserve_saved(std::size_t count) { saved_.reserve(count); }
   const Array& saved(std::size_t i) const { return saved_[i].value; }
 
+  void check_not_released() const {
+    if (!released_) return;
+    fail("backward", "the tensors that ", name,
+         " saved were freed by an earlier backward; give that one {.retain_graph = true}");
+  }
+
   /// Throws unless `backward` would give the right answer.
   virtual void check() const {
-    if (released_) {
-      fail("backward", "the tensors that ", name,
-           " saved were freed by an earlier backward; give that one {.retain_graph = true}");
-    }
+    check_not_released();
     for (const Saved& entry : saved_) {
+      if (entry.value.storage) entry.value.storage->notice_foreign_writes();
       if (entry.value.version() != entry.version) {
         fail("backward", "a tensor of shape ", entry.value.shape, " that ", name,
              " saved has been written in place since; write to a clone, or after backward");

@@ -11,7 +11,7 @@ namespace samegrad::detail {
 class OpScope;
 
 /// While this is positive, each elementwise function on this thread runs alone and at once, so that it can be blamed.
-inline int& unfused_scopes() {
+SG_DETAIL_SHARED inline int& unfused_scopes() {
   thread_local int count = 0;
   return count;
 }
@@ -40,7 +40,7 @@ class Observer {
   virtual void produced(const OpScope& scope, const Array& result) = 0;
   virtual void left(const OpScope& /*scope*/) noexcept {}
 
-  static Observer*& first() {
+  SG_DETAIL_SHARED static Observer*& first() {
     thread_local Observer* observer = nullptr;
     return observer;
   }
@@ -71,7 +71,7 @@ class OpScope {
   const OpScope* outer = nullptr;
 
  private:
-  static const OpScope*& innermost() {
+  SG_DETAIL_SHARED static const OpScope*& innermost() {
     thread_local const OpScope* scope = nullptr;
     return scope;
   }

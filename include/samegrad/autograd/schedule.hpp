@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <vector>
 
 #include "samegrad/autograd/node.hpp"
@@ -70,6 +71,7 @@ class Schedule {
     }
     std::size_t& number = table_[position(node)];
     if (number == none) {
+      const std::lock_guard lock(node->mutex);
       node->check();
       entries_.push_back({node, 0, none});
       number = entries_.size() - 1;

@@ -25,16 +25,24 @@ struct DeviceKind {
   void (*transfer)(void* to, int to_device, const void* from, int from_device, std::size_t bytes);
   void (*copy)(int device, Index item, const Shape& shape, const Strided& to, const Strided& from);
   void (*run_shards)(Index count, Index elements, FunctionRef<void(Index)> body);
+  void (*add_digests)(int device, std::span<const DigestTask> tasks);  // null on the host
+  void (*finish_checks)();
 };
 
-/// A dtype on a kind of device, with the two kernels that gradients need. `sum` is null unless the dtype is
-/// floating, and `add` unless it is that or int64.
+/// A dtype on a kind of device, with the kernels that gradients need. `sum` is null unless the dtype is floating, and
+/// `add` unless it is that or int64.
 struct Kind {
   Dtype dtype;
   Index item;
   const DeviceKind* on;
   void (*add)(int device, const Shape& shape, std::span<Strided> operands);
   void (*sum)(int device, const Shape& shape, unsigned dims, std::span<Strided> operands);
+
+  /// For the 16-bit dtypes: float, in which their addends and long sums of their gradients are kept. A shard's term can
+  /// overflow f16 where the whole sum does not, and a sum stops growing at 256 equal terms in bf16.
+  const Kind* wide = nullptr;
+  void (*widen)(int device, const Shape& shape, std::span<Strided> operands) = nullptr;
+  void (*narrow)(int device, const Shape& shape, std::span<Strided> operands) = nullptr;
 };
 
 /// Values of `Form::axis` other than a dimension.
@@ -64,6 +72,8 @@ struct Form {
   Shape order() const { return order_of(shape, strides); }
   bool is_dense(const Shape& in_order) const { return detail::is_dense(shape, strides, in_order); }
   Group& group() const { return *partition->group; }
+  /// Null unless it lies on several processes.
+  Communicator* communicator() const { return partition ? group().communicator.get() : nullptr; }
   std::string device_name() const { return text(kind->on->name, ":", device); }
 };
 

@@ -25,6 +25,9 @@ struct Runtime {
   static_assert(never<D>, "samegrad: to use Cuda, include <samegrad/cuda.cuh> and compile this file with nvcc");
 };
 
+/// For a `Runtime::fault_flag`.
+SG_HOST_DEVICE inline bool is_raised(const volatile int* fault) { return fault != nullptr && *fault != 0; }
+
 /// An operand of a kernel that knows its shape and dtype from elsewhere. Strides count elements and are not negative.
 struct Strided {
   void* data = nullptr;

@@ -1,47 +1,28 @@
 // The collective interface: all that split tensors need from a transport between processes.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "samegrad/core/shape.hpp"
+#include "samegrad/core/ledger.hpp"
 #include "samegrad/core/storage.hpp"
 
 namespace samegrad::detail {
-
-/// FNV-1a, over text and numbers.
-class Fingerprint {
- public:
-  Fingerprint& add(std::uint64_t number) {
-    for (int shift = 0; shift < 64; shift += 8) value_ = (value_ ^ ((number >> shift) & 0xffU)) * 0x100000001b3U;
-    return *this;
-  }
-  Fingerprint& add(std::string_view characters) {
-    for (const char c : characters) value_ = (value_ ^ static_cast<unsigned char>(c)) * 0x100000001b3U;
-    return *this;
-  }
-  Fingerprint& add(const Shape& shape) {
-    for (const Index extent : shape) add(static_cast<std::uint64_t>(extent));
-    return add(shape.size());
-  }
-  std::uint64_t value() const { return value_; }
-
- private:
-  std::uint64_t value_ = 0xcbf29ce484222325U;
-};
 
 struct DeviceKind;
 
 /// Bytes on this rank's device, to or from `peer`. Holding the storage keeps it alive while the transport uses it.
 struct Message {
   Ref<Storage> storage;
-  std::byte* data;
-  std::size_t bytes;
-  int peer;
+  std::byte* data = nullptr;
+  std::size_t bytes = 0;
+  int peer = 0;
   const DeviceKind* on = nullptr;  // with `device`, for a transport that must stage them through the host
   int device = 0;
 };
@@ -55,18 +36,28 @@ class Request : public Counted {
   virtual void wait() = 0;
 };
 
+/// Digests that a GPU is computing for the ledger, which the host must not wait for.
+class DeviceDigests : public Counted {
+ public:
+  /// Queues the rest of them, and gives the memory that will hold an `Intent::device_sums`.
+  virtual Message finish() = 0;
+};
+
+/// A few numbers that a rank tells all the others.
+using News = std::array<std::uint64_t, 14>;
+
 /// Every rank makes the same calls in the same order. None may hang: each ends, or throws within the timeout.
 class Communicator : public Counted {
  public:
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  /// Throws, on every rank, unless all pass the same `signature`. `step` says what this rank is about to do. Precedes
-  /// each of the other calls. A transport that must not stall the host may report the failure from a later call.
-  virtual void agree(std::string_view step, std::uint64_t signature) = 0;
+  /// Compares every rank's intent, with `device_sums` in it unless they are empty. Precedes each of the other calls.
+  /// A transport that must not stall the host returns nothing, and throws from a later call.
+  virtual std::optional<Disagreement> agree(Intent intent, const Message& device_sums) = 0;
 
-  /// Every rank's `value`. Blocks.
-  virtual std::vector<Index> all_gather(Index value) = 0;
+  /// Every rank's `news`. Blocks.
+  virtual std::vector<News> all_gather(const News& news) = 0;
 
   /// Sums floats or doubles over the ranks, in place, in an order of the transport's choosing. `peer` is not used.
   virtual Ref<Request> all_reduce(const Message& values, Dtype dtype) = 0;
@@ -74,16 +65,48 @@ class Communicator : public Counted {
   /// Sends and receives at once. The messages between two ranks are matched in order, and none is empty.
   virtual Ref<Request> exchange(std::span<const Message> sends, std::span<const Message> receives) = 0;
 
-  /// Notes an operation that needed no communication, so that the next `meet` notices a rank that ran another.
-  void trace(std::uint64_t operation) { history_ += operation; }
+  /// Work that needed no communication is noted in these, so that the next `meet` notices a rank that did other work.
+  Ledger ledger;
+  Ref<DeviceDigests> device_digests;
+  /// The other ranks are waiting for this one to finish a job.
+  bool is_alone = false;
+  std::uint64_t meetings = 0;
 
-  /// `agree` on a step, its details and all that was traced since the last.
-  void meet(std::string_view step, Fingerprint details) {
-    agree(step, details.add(step).add(std::exchange(history_, 0)).value());
+  /// Throws, on every rank, unless all are about to take the same step and have the same ledger. The digests of a GPU
+  /// come after its queued work, so a step that makes the host wait leaves them for the next.
+  SG_DETAIL_OUTLINE void meet(std::string_view step, Fingerprint details, bool with_device_digests = true) {
+    if (is_alone) fail("on_first_rank", "a job for one rank cannot ", step, ", which takes every rank");
+    ++meetings;
+    const Ledger done = std::exchange(ledger, {});
+    ledger.entries.reserve(done.entries.size());
+    Intent intent(step, done.signature);
+    intent.signature[0] = details.add(step).value();
+    const Ref<DeviceDigests> digests = with_device_digests ? std::exchange(device_digests, {}) : Ref<DeviceDigests>{};
+    if (const auto found = agree(intent, digests ? digests->finish() : Message{})) {
+      fail("DataParallel", found->message(first_difference(done, found->aspect)));
+    }
   }
 
  private:
-  std::uint64_t history_ = 0;
+  std::string first_difference(const Ledger& done, Aspect aspect) {
+    std::vector<const Ledger::Entry*> own;
+    for (const Ledger::Entry& entry : done.entries) {
+      if (entry.aspect == aspect && aspect != Aspect::sample_seeds) own.push_back(&entry);
+    }
+    News values{};
+    for (std::size_t first = 0;; first += values.size()) {
+      for (std::size_t i = 0; i < values.size(); ++i) values[i] = first + i < own.size() ? own[first + i]->value : 0;
+      const std::vector<News> all = all_gather(values);
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        const bool has_entry = first + i < own.size();
+        for (const News& theirs : all) {
+          if (theirs[i] == values[i]) continue;
+          return has_entry ? text(", first at ", own[first + i]->name, " ", own[first + i]->shape) : "";
+        }
+        if (!has_entry) return {};
+      }
+    }
+  }
 };
 
 }  // namespace samegrad::detail

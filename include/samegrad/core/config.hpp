@@ -1,6 +1,8 @@
 // Function markers shared by host and device code.
 #pragma once
 
+#include "samegrad/core/strict_math.hpp"
+
 /// Marks a function that both back ends may call: a scalar function or an optimizer's update rule.
 #ifdef __CUDACC__
 #define SG_HOST_DEVICE __host__ __device__

@@ -15,6 +15,12 @@ namespace detail {
 
 inline constexpr int max_devices = 1024;
 
+/// The calling thread's current index for each kind of device.
+SG_DETAIL_SHARED inline int& current_device(int kind) {
+  thread_local int indices[2] = {};
+  return indices[kind];
+}
+
 template <class Tag>
 class Device {
  public:
@@ -38,10 +44,7 @@ class Device {
   template <class>
   friend struct CurrentDevice;
 
-  static int& current() {
-    thread_local int index = 0;
-    return index;
-  }
+  static int& current() { return current_device(Tag::kind); }
 
   int index_;
 };
@@ -53,9 +56,11 @@ struct CurrentDevice {
 
 struct CpuTag {
   static constexpr const char* name = "cpu";
+  static constexpr int kind = 0;
 };
 struct CudaTag {
   static constexpr const char* name = "cuda";
+  static constexpr int kind = 1;
 };
 
 }  // namespace detail

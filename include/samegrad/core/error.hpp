@@ -15,13 +15,13 @@
 namespace samegrad {
 
 /// Base of everything the library throws. The message names the operation, the rule and the actual values.
-class Error : public std::runtime_error {
+class SG_DETAIL_SHARED Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
 /// A device could not provide the memory that a tensor needs.
-class OutOfMemory : public Error {
+class SG_DETAIL_SHARED OutOfMemory : public Error {
  public:
   using Error::Error;
 };

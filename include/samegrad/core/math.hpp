@@ -49,8 +49,8 @@ namespace math {
 
 // X(name) for each function that the CPU computes one lane at a time, and for those it vectorises for float.
 #define SG_DETAIL_LANEWISE_MATH(X) \
-  X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(floor) X(ceil) X(trunc) X(rint)
-#define SG_DETAIL_VECTORISED_MATH(X) X(exp) X(expm1) X(log) X(log1p) X(tanh) X(erf)
+  X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(floor) X(ceil) X(trunc) X(rint) X(log10)
+#define SG_DETAIL_VECTORISED_MATH(X) X(exp) X(expm1) X(log) X(log2) X(log1p) X(tanh) X(erf)
 
 #define SG_DETAIL_SCALAR_MATH(name)             \
   template <std::floating_point T>              \
@@ -74,6 +74,12 @@ SG_HOST_DEVICE SG_DETAIL_INLINE T fmod(T x, T y) {
 template <std::floating_point T>
 SG_HOST_DEVICE SG_DETAIL_INLINE T atan2(T y, T x) {
   return std::atan2(y, x);
+}
+/// The largest power of two that is not above |x|; 0 for a subnormal.
+template <std::floating_point T>
+SG_HOST_DEVICE SG_DETAIL_INLINE T binade(T x) {
+  using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+  return bits_as<T>(bits_as<Bits>(x) & bits_as<Bits>(static_cast<T>(__builtin_huge_val())));
 }
 template <Number T>
 SG_HOST_DEVICE SG_DETAIL_INLINE T first_lane(T x) {

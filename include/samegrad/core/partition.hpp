@@ -55,6 +55,13 @@ class Group : public Counted {
   int first_local() const { return slots_before(rank); }
   int end_local() const { return slots_before(rank + 1); }
 
+  /// The bounds of `rows` rows that the slots share evenly.
+  std::vector<Index> even_bounds(Index rows) const {
+    std::vector<Index> bounds;
+    for (Index s = 0; s <= size(); ++s) bounds.push_back(rows / size() * s + std::min(s, rows % size()));
+    return bounds;
+  }
+
   /// Whether tensors split by the two can meet in one operation as they lie.
   bool matches(const Group& other) const {
     return this == &other || (slots == other.slots && rank == other.rank && ranks == other.ranks);
@@ -87,11 +94,17 @@ class Group : public Counted {
 /// Slot s holds the rows [begin(s), end(s)), perhaps none.
 class Partition : public Counted {
  public:
-  Partition(Ref<Group> owners, std::vector<Index> row_bounds)
-      : group(std::move(owners)), bounds(std::move(row_bounds)) {}
+  Partition(Ref<Group> owners, std::vector<Index> row_bounds, Ref<LoadedBatch> source = {})
+      : group(std::move(owners)), bounds(std::move(row_bounds)), batch(std::move(source)) {}
 
   const Ref<Group> group;
   const std::vector<Index> bounds;
+  const Ref<LoadedBatch> batch;  // if a loader made these rows, which took no meeting of the ranks
+
+  /// For other rows of the same tensor.
+  Ref<Partition> with_bounds(std::vector<Index> row_bounds) const {
+    return make_ref<Partition>(group, std::move(row_bounds), batch);
+  }
 
   Index begin(int s) const { return bounds[static_cast<std::size_t>(s)]; }
   Index end(int s) const { return begin(s + 1); }

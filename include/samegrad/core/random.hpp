@@ -16,6 +16,8 @@ namespace detail {
 struct RandomKey {
   std::uint64_t seed;
   std::uint64_t call;
+
+  bool operator==(const RandomKey&) const = default;
 };
 
 struct RandomBlock {
@@ -79,15 +81,15 @@ class Generator : public Counted {
   };
 
  private:
-  static Ref<Generator>& own() {
+  SG_DETAIL_SHARED static Ref<Generator>& own() {
     thread_local Ref<Generator> generator;
     return generator;
   }
-  static Ref<Generator>& shared() {
+  SG_DETAIL_SHARED static Ref<Generator>& shared() {
     static Ref<Generator> generator = make_ref<Generator>(RandomKey{0, 0});
     return generator;
   }
-  static std::mutex& mutex() {
+  SG_DETAIL_SHARED static std::mutex& mutex() {
     static std::mutex guard;
     return guard;
   }

@@ -70,6 +70,40 @@ SG_HOST_DEVICE SG_DETAIL_INLINE typename Team::Value spread(const Team& /*team*/
   return splat<typename Team::Value>(value);
 }
 
+/// Whether a comparison holds in any of the lanes that this thread has.
+template <class Mask>
+SG_HOST_DEVICE SG_DETAIL_INLINE bool any_lane(Mask mask) {
+  if constexpr (Number<Mask>) {
+    return mask;
+  } else {
+    bool any = false;
+    for (unsigned i = 0; i < sizeof mask / sizeof mask[0]; ++i) any |= mask[i] != 0;
+    return any;
+  }
+}
+
+/// A sum whose error does not grow with its length. A few terms at a time are added plainly, and what the total loses
+/// of them in rounding starts the next few.
+template <class V>
+class LongSum {
+ public:
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator+=(V term) {
+    recent_ += term;
+    if (__builtin_expect(++count_ < 32, 1)) return;
+    const V sum = total_ + recent_;
+    const V lost = recent_ - (sum - total_);
+    recent_ = sum - sum == 0 ? lost : V{};  // nothing is lost from an infinite sum
+    total_ = sum;
+    count_ = 0;
+  }
+  SG_HOST_DEVICE SG_DETAIL_INLINE V value() const { return total_ + recent_; }
+
+ private:
+  V total_{};
+  V recent_{};
+  int count_ = 0;
+};
+
 /// The lesser of two indices; `std::min` is a host function to nvcc.
 SG_HOST_DEVICE SG_DETAIL_INLINE Index lesser(Index a, Index b) { return a < b ? a : b; }
 

@@ -5,9 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <mutex>
 #include <optional>
+#include <utility>
 
 #include "samegrad/autograd/grad_mode.hpp"
+#include "samegrad/core/digest.hpp"
 #include "samegrad/core/random.hpp"
 #include "samegrad/data/prefetcher.hpp"
 #include "samegrad/data/shuffle.hpp"
@@ -25,8 +29,7 @@ struct DataLoaderOptions {
   std::int64_t prefetch_factor = 2;  ///< batches made ahead, for each worker
 };
 
-/// Which of several processes this is: `{rank, size}`, or anything with `rank()` and `size()`, such as a
-/// `DataParallel`.
+/// Which of several processes this is: `{rank, size}`, or anything with `rank()` and `size()`, such as a strategy.
 class Rank {
  public:
   Rank() = default;
@@ -52,12 +55,63 @@ class Rank {
 
 namespace detail {
 
+using ReadSample = std::function<Fields(Index)>;
+
+/// Tells whether the loaders of two ranks that know nothing of each other serve one dataset.
+class DatasetProbe {
+ public:
+  DatasetProbe(ReadSample read, Index samples) : get(std::move(read)), samples_(samples) {}
+
+  const ReadSample get;
+
+  std::uint64_t name() const {
+    std::call_once(named_, [&] {
+      Fingerprint name;
+      for (const Index index : {Index{0}, samples_ / 2, samples_ - 1}) {
+        const Generator::Scope random({0, 0});
+        const NoGrad no_grad;
+        for (const HostArray& field : get(index)) {
+          name.add(field.shape).add(std::uint64_t{digest_of({field.data, field.shape.numel(), field.dtype})});
+        }
+      }
+      name_ = name.add(samples_).value();
+    });
+    return name_;
+  }
+
+ private:
+  Index samples_;
+  mutable std::once_flag named_;
+  mutable std::uint64_t name_ = 0;
+};
+
+class PlannedBatch final : public LoadedBatch {
+ public:
+  explicit PlannedBatch(std::weak_ptr<const DatasetProbe> source) : source_(std::move(source)) {}
+
+  std::uint64_t dataset() const override {
+    const auto source = source_.lock();
+    return source ? source->name() : 0;
+  }
+
+ private:
+  std::weak_ptr<const DatasetProbe> source_;  // a batch must not keep a whole dataset in memory
+};
+
 /// All that fixes the batches of an epoch. Workers have a copy, and so never look at the loader.
 struct BatchPlan {
-  std::function<Fields(Index)> get;
+  /// Each batch is cut evenly into `count` parts, of which this process reads [first, end).
+  struct Parts {
+    Index count;
+    Index first;
+    Index end;
+  };
+
+  std::shared_ptr<const DatasetProbe> source;
   Index samples = 0;
+  std::uint64_t dataset = 0;  // what the dataset says of its samples without reading them
   data::DataLoaderOptions options;
-  data::Rank rank;
+  Parts parts{};
   std::uint64_t seed = 0;
   Index epoch = 0;
 
@@ -67,35 +121,38 @@ struct BatchPlan {
   }
   Index rows_from(Index position) const { return std::min(options.batch_size, samples - position); }
 
-  /// This rank's rows of the batch that starts at `position` in the epoch's order.
-  Fields batch_from(Index position) const {
-    const Index each = rows_from(position) / rank.size();
-    const Index spare = rows_from(position) % rank.size();
-    const Index rows = each + (rank.rank() < spare ? 1 : 0);
+  /// This process's rows of the batch that starts at `position` in the epoch's order.
+  HostBatch batch_from(Index position) const {
+    HostBatch batch{{}, rows_from(position), describe(position)};
+    const auto bound = [&](Index part) {
+      return batch.rows / parts.count * part + std::min(part, batch.rows % parts.count);
+    };
+    const Index rows = bound(parts.end) - bound(parts.first);
     // A rank with no rows still needs the shapes, and takes them from the batch's first sample.
-    if (rows > 0) position += rank.rank() * each + std::min(rank.rank(), spare);
+    if (rows > 0) position += bound(parts.first);
 
+    bool drew = false;
     const Index first = index_at(position);
-    const Fields model = sample(first);
-    Fields batch;
+    const Fields model = sample(first, drew);
     for (const HostArray& field : model) {
       Shape shape = field.shape;
       shape.insert(0, rows);
       check_shape("DataLoader", shape);
-      batch.push_back(HostArray::allocate(field.dtype, shape));
+      batch.fields.push_back(HostArray::allocate(field.dtype, shape));
     }
     for (Index row = 0; row < rows; ++row) {
       const Index index = index_at(position + row);
-      const Fields fields = row == 0 ? model : sample(index);
+      const Fields fields = row == 0 ? model : sample(index, drew);
       for (std::size_t f = 0; f < fields.size(); ++f) {
         const HostArray& field = fields[f];
         if (field.shape != model[f].shape) {
           fail("DataLoader", "the samples of a batch must have one shape, but field ", f, " is ", model[f].shape,
                " in sample ", first, " and ", field.shape, " in sample ", index);
         }
-        std::copy_n(field.data, field.bytes(), batch[f].data + row * field.bytes());
+        std::copy_n(field.data, field.bytes(), batch.fields[f].data + row * field.bytes());
       }
     }
+    if (drew) batch.source->seed = Fingerprint().add(seed).add(epoch).value();
     return batch;
   }
 
@@ -105,10 +162,22 @@ struct BatchPlan {
 
   Index index_at(Index position) const { return options.shuffle ? shuffled(stream(0), samples, position) : position; }
 
-  Fields sample(Index index) const {
+  Ref<LoadedBatch> describe(Index position) const {
+    Fingerprint name;
+    if (options.shuffle) name.add(seed).add(epoch);
+    Ref<LoadedBatch> batch = make_ref<PlannedBatch>(source);
+    batch->samples = name.add(dataset).add(samples).add(position).add(rows_from(position)).value();
+    batch->rank = parts.first;
+    batch->ranks = parts.count;
+    return batch;
+  }
+
+  Fields sample(Index index, bool& drew) const {
     const Generator::Scope random({philox(stream(1), static_cast<std::uint64_t>(index)).wide(0), 0});
     const NoGrad no_grad;
-    return get(index);
+    Fields fields = source->get(index);
+    drew = drew || Generator::current()->peek().call != 0;
+    return fields;
   }
 };
 

@@ -1,6 +1,7 @@
 // What a dataset is, and the two that are made from other things: tensors, and another dataset.
 #pragma once
 
+#include <algorithm>
 #include <concepts>
 #include <cstdint>
 #include <tuple>
@@ -58,6 +59,24 @@ auto as_field(X&& value) {
   }
 }
 
+/// A number on which ranks that hold the same dataset agree, or 0 for a dataset that offers none.
+template <class Source>
+std::uint64_t name_of_dataset([[maybe_unused]] const Source& dataset) {
+  if constexpr (requires { dataset.samegrad_name(); }) {
+    return dataset.samegrad_name();
+  } else {
+    return 0;
+  }
+}
+
+/// Adds a few of the rows of `a`.
+SG_DETAIL_OUTLINE inline void add_some_rows(Fingerprint& name, const Array& a) {
+  constexpr Index most = 16;
+  const Index step = std::max<Index>(a.shape[0] / most, 1);
+  const HostArray rows = to_host("TensorDataset", sliced(a, 0, 0, a.shape[0] / step, step));
+  name.add(a.shape).add(std::uint64_t{digest_of({rows.data, rows.shape.numel(), rows.dtype})});
+}
+
 inline void check_sample_index(const char* op, Index index, Index size) {
   if (index < 0 || index >= size) fail(op, "sample ", index, " is out of range: there are ", size);
 }
@@ -91,7 +110,14 @@ class TensorDataset {
     detail::check_sample_index("TensorDataset", index, size());
     return std::apply([&](const auto&... tensor) { return Sample(tensor.select(0, index)...); }, tensors_);
   }
-  const Sample& tensors() const { return tensors_; }
+  const Sample& tensors() const& { return tensors_; }
+  const Sample tensors() const&& { return tensors_; }
+
+  std::uint64_t samegrad_name() const {
+    detail::Fingerprint name;
+    std::apply([&](const auto&... tensor) { (detail::add_some_rows(name, array_of(tensor)), ...); }, tensors_);
+    return name.value();
+  }
 
  private:
   template <class T>
@@ -127,6 +153,7 @@ class Transformed {
     }
   }
   const Source& source() const { return source_; }
+  std::uint64_t samegrad_name() const { return detail::name_of_dataset(source_); }
 
  private:
   Source source_;

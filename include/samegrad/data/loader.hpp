@@ -1,6 +1,7 @@
 // A range of batches over a dataset.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
@@ -33,29 +34,79 @@ Fields to_fields(const Sample& sample) {
   }
 }
 
-template <class Batch>
-Batch from_fields(const Fields& fields) {
+/// Where a loader puts its batches.
+struct BatchTarget {
+  Ref<Group> group;  // null: they stay whole, on the host
+  int home = -1;
+};
+
+/// The whole array of a process's rows; or, for a `DataParallel`, the split array of the whole batch.
+template <class T, class D>
+SG_DETAIL_OUTLINE Tensor<T, D> batch_field(const HostBatch& batch, std::size_t field, const BatchTarget& target,
+                                           const Ref<Partition>& partition) {
+  const HostArray& host = batch.fields[field];
+  if (!partition) {
+    const Array rows = to_array(kind_of<T, D>, host);
+    RowHistory history;
+    history.batch = batch.source;
+    set_history(rows, std::move(history));
+    return wrap<T, D>(rows);
+  }
+  const Shape shape = with_extent(host.shape, 0, batch.rows);
+  const Shape strides = dense_strides(shape, row_major(shape.rank()));
+  const Form form{kind_of<T, D>, target.home >= 0 ? target.home : D{}.index(), 0, shape, strides, partition};
+  const Index first = partition->begin(target.group->first_local());
+  return wrap<T, D>(from_pieces(form, [&](int slot) {
+    const int device = target.group->slot(slot).device;
+    Array rows = narrowed(to_array(kind_of<T, Cpu>, host), 0, partition->begin(slot) - first, partition->rows(slot));
+    if constexpr (std::same_as<D, Cpu>) {
+      rows.device = device;
+      return rows;
+    } else {
+      return upload(form.kind, device, rows.shape, rows.data());
+    }
+  }));
+}
+
+/// `Moved<Batch, D>::type` is that batch on a device of kind `D`.
+template <class Batch, class D>
+struct Moved : std::type_identity<Tensor<typename Batch::value_type, D>> {};
+template <class... X, class D>
+struct Moved<std::tuple<X...>, D> : std::type_identity<std::tuple<typename Moved<X, D>::type...>> {};
+template <class A, class B, class D>
+struct Moved<std::pair<A, B>, D>
+    : std::type_identity<std::pair<typename Moved<A, D>::type, typename Moved<B, D>::type>> {};
+
+template <class Batch, class D>
+Batch to_batch(const HostBatch& batch, const BatchTarget& target) {
+  Ref<Partition> partition;
+  if (target.group) partition = make_ref<Partition>(target.group, target.group->even_bounds(batch.rows), batch.source);
   if constexpr (TupleLike<Batch>) {
     return [&]<std::size_t... i>(std::index_sequence<i...>) {
-      return Batch(to_tensor<typename std::tuple_element_t<i, Batch>::value_type>(fields[i])...);
+      return Batch(batch_field<typename std::tuple_element_t<i, Batch>::value_type, D>(batch, i, target, partition)...);
     }
     (std::make_index_sequence<std::tuple_size_v<Batch>>{});
   } else {
-    return to_tensor<typename Batch::value_type>(fields[0]);
+    return batch_field<typename Batch::value_type, D>(batch, 0, target, partition);
   }
 }
+
+template <class P>
+concept Splits = requires(const P& parallel) {
+  splitter_of(parallel);
+};
 
 }  // namespace detail
 
 namespace data {
 
-/// Each loop over a loader is one epoch. A batch has the form of a sample, with each field stacked into a `Cpu` tensor
-/// and integers as int64. Its values, random transforms included, depend on neither the workers nor the ranks.
-/// An exception from the dataset is thrown by the loop when it reaches that batch.
-template <Dataset Source>
+/// Each loop over a loader is one epoch, even if it is left early. A batch has the form of a sample, with each field
+/// stacked into a tensor and integers as int64. Its values, random transforms included, depend on neither the workers
+/// nor the ranks. An exception from the dataset is thrown by the loop when it reaches that batch.
+template <Dataset Source, Device D = Cpu>
 class DataLoader {
  public:
-  using Batch = detail::BatchOf<decltype(std::declval<const Source&>().get(0))>;
+  using Batch = typename detail::Moved<detail::BatchOf<decltype(std::declval<const Source&>().get(0))>, D>::type;
 
   /// Owns the epoch's workers, which stop when it is destroyed.
   class Iterator {
@@ -63,36 +114,64 @@ class DataLoader {
     using value_type = Batch;
     using difference_type = std::ptrdiff_t;
 
-    Batch& operator*() const { return loader_->batch_.value(); }
+    Iterator(Iterator&&) noexcept = default;
+    Iterator& operator=(Iterator&&) noexcept = default;
+    ~Iterator() = default;
+
+    Batch& operator*() const {
+      if (pass_ && !pass_->batches) loader_->hand_out(loader_->batching_.look(*pass_));
+      if (!loader_->batch_) detail::fail("DataLoader", "there is no batch: the epoch has ended, or has none");
+      return *loader_->batch_;
+    }
     Batch* operator->() const { return &**this; }
     Iterator& operator++() {
-      loader_->batch_.reset();
-      if (const auto fields = pass_ ? loader_->batching_.next(*pass_) : std::nullopt) {
-        loader_->batch_.emplace(detail::from_fields<Batch>(*fields));
-      } else {
-        pass_.reset();
-      }
+      start_loop();
+      advance();
       return *this;
     }
     void operator++(int) { ++*this; }
-    bool operator==(std::default_sentinel_t) const { return !pass_; }
+    bool operator==(std::default_sentinel_t) const {
+      start_loop();
+      return !pass_;
+    }
 
    private:
     friend DataLoader;
-    explicit Iterator(DataLoader& loader) : loader_(&loader), pass_(loader.batching_.begin()) { ++*this; }
+    explicit Iterator(DataLoader& loader) : loader_(&loader), pass_(loader.batching_.begin()) {}
+
+    void start_loop() const {
+      if (!pass_ || pass_->is_loop) return;
+      loader_->batching_.make_loop(pass_);
+      if (pass_->batches->taken() == 0) advance();
+    }
+    void advance() const {
+      loader_->batch_.reset();
+      if (pass_) loader_->hand_out(loader_->batching_.next(*pass_));
+      if (!loader_->batch_) pass_.reset();
+    }
 
     DataLoader* loader_;
-    std::unique_ptr<detail::Batching::Pass> pass_;
+    mutable std::shared_ptr<detail::Batching::Pass> pass_;
   };
 
-  /// Each rank gets its consecutive rows of the same whole batch: none, if there are fewer rows than ranks.
-  /// A copy of a loader shares the dataset, and has a position of its own.
-  explicit DataLoader(Source dataset, const DataLoaderOptions& options = {}, Rank rank = {})
-      : dataset_(std::make_shared<const Source>(std::move(dataset))),
-        batching_([source = dataset_](std::int64_t index) { return detail::to_fields(source->get(index)); },
-                  static_cast<std::int64_t>(dataset_->size()), options, rank) {}
+  /// Gives `Cpu` tensors. Each rank gets its consecutive rows of the same whole batch: none, if there are fewer rows
+  /// than ranks. A copy of a loader shares the dataset, and has a position of its own.
+  explicit DataLoader(Source dataset, const DataLoaderOptions& options = {},
+                      Rank rank = {}) requires std::same_as<D, Cpu>
+      : DataLoader(std::move(dataset), options, {rank.size(), rank.rank(), rank.rank() + 1}, {}) {}
 
-  /// Starts a new epoch, or after `load_state_dict` goes on with the saved one.
+  /// Gives the whole batch as split tensors, on the devices of a `DataParallel`. Each rank reads only its own rows.
+  template <detail::Splits Parallel>
+  DataLoader(Source dataset, const DataLoaderOptions& options, const Parallel& parallel)
+      : DataLoader(std::move(dataset), options, parts_of(*splitter_of(parallel).group()),
+                   {splitter_of(parallel).group(), splitter_of(parallel).home()}) {
+    static_assert(
+        detail::holds<std::same_as<D, typename Parallel::device_type>>,
+        "samegrad: this loader's batches lie on the DataParallel's devices; write DataLoader<Source, sg::Cuda>");
+  }
+
+  /// Starts the next epoch, or after `load_state_dict` goes on with the saved one. `*loader.begin()` alone is a look at
+  /// a batch, and does not move the loader.
   Iterator begin() { return Iterator(*this); }
   std::default_sentinel_t end() const { return {}; }
 
@@ -100,25 +179,46 @@ class DataLoader {
   std::int64_t size() const { return batching_.size(); }
   const Source& dataset() const { return *dataset_; }
 
-  /// Counts from 0, and goes up as a loop ends.
+  /// Counts from 0, and goes up as a loop ends or is left.
   std::int64_t epoch() const { return batching_.epoch(); }
   /// Chooses the epoch of the next loop. A position just loaded is kept, if it is in that epoch.
   void set_epoch(std::int64_t epoch) { batching_.set_epoch(epoch); }
 
-  /// The seed, and the position after the batch last handed out.
+  /// The seed, and where the loader would go on: inside a loop, after the batch last handed out.
   StateDict state_dict() const { return batching_.state_dict(); }
   /// The batch size, workers and ranks may differ from those of the saved loader. Throws if the dataset's size does.
   void load_state_dict(const StateDict& state) { batching_.load_state_dict(state); }
 
  private:
+  DataLoader(Source dataset, const DataLoaderOptions& options, detail::BatchPlan::Parts parts,
+             detail::BatchTarget target)
+      : dataset_(std::make_shared<const Source>(std::move(dataset))),
+        batching_([source = dataset_](std::int64_t index) { return detail::to_fields(source->get(index)); },
+                  static_cast<std::int64_t>(dataset_->size()),
+                  parts.end - parts.first < parts.count ? detail::name_of_dataset(*dataset_) : 0, options, parts),
+        target_(std::move(target)) {}
+
+  static detail::BatchPlan::Parts parts_of(const detail::Group& group) {
+    return {group.size(), group.first_local(), group.end_local()};
+  }
+
+  void hand_out(const std::optional<detail::HostBatch>& batch) {
+    batch_.reset();
+    if (batch) batch_.emplace(detail::to_batch<Batch, D>(*batch, target_));
+  }
+
   std::shared_ptr<const Source> dataset_;
   detail::Batching batching_;
+  detail::BatchTarget target_;
   std::optional<Batch> batch_;  // here and not in the iterator, so that `*loader.begin()` does not dangle
 };
+
+template <Dataset Source, detail::Splits Parallel>
+DataLoader(Source, const DataLoaderOptions&, const Parallel&) -> DataLoader<Source, typename Parallel::device_type>;
 
 }  // namespace data
 }  // namespace samegrad
 
 /// A resumed epoch has fewer batches than `size()`.
-template <class Source>
-inline constexpr bool std::ranges::disable_sized_range<samegrad::data::DataLoader<Source>> = true;
+template <class Source, class D>
+inline constexpr bool std::ranges::disable_sized_range<samegrad::data::DataLoader<Source, D>> = true;

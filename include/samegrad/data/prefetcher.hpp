@@ -18,10 +18,17 @@ namespace samegrad::detail {
 /// The arrays of one sample, or of one batch.
 using Fields = std::vector<HostArray>;
 
+/// One process's rows of a batch.
+struct HostBatch {
+  Fields fields;
+  Index rows = 0;  // of the whole batch
+  Ref<LoadedBatch> source;
+};
+
 class Prefetcher {
  public:
   /// Runs `make(0)` to `make(count - 1)`, at most `ahead` beyond those taken. With no workers, `take` runs them.
-  Prefetcher(std::function<Fields(Index)> make, Index count, Index workers, Index ahead)
+  Prefetcher(std::function<HostBatch(Index)> make, Index count, Index workers, Index ahead)
       : make_(std::move(make)), count_(count), slots_(static_cast<std::size_t>(ahead)) {
     try {
       for (Index i = 0; i < workers && i < count; ++i) workers_.emplace_back([this] { work(); });
@@ -39,7 +46,7 @@ class Prefetcher {
   bool finished() const { return taken_ == count_; }
 
   /// The next batch, or the exception that making it threw.
-  Fields take() {
+  HostBatch take() {
     if (workers_.empty()) return make_(taken_++);
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return slot(taken_).ready; });
@@ -52,7 +59,7 @@ class Prefetcher {
 
  private:
   struct Slot {
-    Fields batch;
+    HostBatch batch;
     std::exception_ptr error;
     bool ready = false;
   };
@@ -88,7 +95,7 @@ class Prefetcher {
     for (std::thread& worker : workers_) worker.join();
   }
 
-  const std::function<Fields(Index)> make_;
+  const std::function<HostBatch(Index)> make_;
   const Index count_;
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -62,6 +62,10 @@ class Subset {
 
   const Source& dataset() const { return *dataset_; }
   const std::vector<std::int64_t>& indices() const { return indices_; }
+  std::uint64_t samegrad_name() const {
+    const std::uint64_t chosen = detail::digest_of({indices_.data(), size(), Dtype::int64});
+    return detail::Fingerprint().add(detail::name_of_dataset(*dataset_)).add(chosen).value();
+  }
 
  private:
   std::shared_ptr<const Source> dataset_;

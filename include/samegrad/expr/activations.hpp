@@ -67,7 +67,7 @@ TensorOf<X> relu_argument(const X& x) {
   if (ExprAccess::is_evaluated(x)) return {};
   const Operand& operand = ExprAccess::first_operand(x);
   const AnyTensor argument(operand.variable);
-  if (operand.version != array_of(argument).version() || operand.tracked != tracks(argument)) return {};
+  if (!operand.is_unchanged() || operand.tracked != tracks(argument)) return {};
   return TensorOf<X>(argument);
 }
 

@@ -16,8 +16,12 @@ class ExprWriter {
   ExprWriter(const char* op, Shape& shape, Operand* operands)
       : op_(op), shape_(shape), first_(operands), next_(operands) {}
 
+  /// Whether the expression must be evaluated at once.
+  bool is_urgent = unfused_scopes() > 0;
+
   SG_DETAIL_OUTLINE void add(const AnyTensor& x) {
     *next_ = Operand(x);
+    is_urgent = is_urgent || next_->exposed;
     admit(array_of(x).shape, 1);
   }
 
@@ -126,6 +130,11 @@ concept Fusable = requires {
   typename PartsOf<X>::Tree;
 };
 
+/// Whether the numbers given to the scalar function `F` are bounds, for which infinity serves as well as a number that
+/// is out of range.
+template <class F>
+inline constexpr bool takes_bounds = false;
+
 /// The library's view inside an expression.
 struct ExprAccess {
   /// `F` of the arguments, with a result of dtype `T`.
@@ -137,16 +146,16 @@ struct ExprAccess {
     } else {
       Expr<Tree, C, D> out;
       if constexpr ((TermOf<X, C>::fuses || ...)) {
-        if ((was_evaluated<X, C>(x) || ...)) {
+        if ((prevents_fusing<X, C>(x) || ...)) {
           out.value_ = apply<F, T, C, D>(settled<X, C>(x)...);
           return out;
         }
       }
       ExprWriter writer(F::name, out.shape_, out.operands_);
       C* constants = out.constants_;
-      (append<X>(F::name, writer, constants, x), ...);
+      (append<F, X>(writer, constants, x), ...);
       if constexpr (!(TermOf<X, C>::fuses || ...)) {
-        if (unfused_scopes() > 0) value_of(out);
+        if (writer.is_urgent) value_of(out);
       }
       return out;
     }
@@ -176,9 +185,11 @@ struct ExprAccess {
 
  private:
   template <class X, class C>
-  static bool was_evaluated(const std::remove_reference_t<X>& x) {
+  static bool prevents_fusing(const std::remove_reference_t<X>& x) {
     if constexpr (TermOf<X, C>::fuses) {
       return is_evaluated(x);
+    } else if constexpr (TensorLike<X>) {
+      return is_exposed(array_of(evaluated(x)));
     } else {
       return false;
     }
@@ -201,16 +212,18 @@ struct ExprAccess {
     }
   }
 
-  template <class X, class C>
-  static void append(const char* op, ExprWriter& writer, C*& constants, const std::remove_reference_t<X>& x) {
+  template <class F, class X, class C>
+  static void append(ExprWriter& writer, C*& constants, const std::remove_reference_t<X>& x) {
     using Term = typename TermOf<X, C>::type;
     if constexpr (TermOf<X, C>::fuses) {
       writer.add(x.shape_, x.operands_, Term::inputs);
       for (int i = 0; i < Term::constants; ++i) *constants++ = x.constants_[i];
     } else if constexpr (TensorLike<X>) {
       writer.add(evaluated(x));
+    } else if constexpr (Floating<C> && takes_bounds<F>) {
+      *constants++ = static_cast<C>(x);
     } else {
-      *constants++ = to_element<C>(op, x);
+      *constants++ = to_element<C>(F::name, x);
     }
   }
 };

@@ -53,6 +53,16 @@ SG_HOST_DEVICE SG_DETAIL_INLINE V log1p_exp(V x) {
   return larger(x, V{}) + math::log1p(math::exp(-math::fabs(x)));
 }
 
+/// x / (x^2 + y^2), even where the squares do not fit; 0 at the origin.
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V over_squared_length(V x, V y) {
+  const V size = math::binade(larger(math::fabs(x), math::fabs(y)));
+  const V unit = size > 0 && size < splat<V>(__builtin_huge_val()) ? size : splat<V>(1);
+  const V u = x / unit;
+  const V v = y / unit;
+  return x == 0 && y == 0 ? V{} : u / (u * u + v * v) / unit;
+}
+
 /// `exponent` is the same in all lanes, and the usual ones need no call.
 template <class V>
 SG_HOST_DEVICE SG_DETAIL_INLINE V uniform_power(V x, V exponent) {
@@ -112,7 +122,8 @@ SG_HOST_DEVICE SG_DETAIL_INLINE V approximate_cdf(V x) {
 template <class V>
 SG_HOST_DEVICE SG_DETAIL_INLINE V approximate_pdf(V x) {
   const V cdf = approximate_cdf(x);
-  return cdf * (1 - cdf) * splat<V>(1.59576912160573071176) * (1 + splat<V>(3 * 0.044715) * x * x);
+  const V bell = cdf * (1 - cdf);
+  return bell == 0 ? bell : bell * splat<V>(1.59576912160573071176) * (1 + splat<V>(3 * 0.044715) * x * x);
 }
 
 }  // namespace samegrad::detail::fn

@@ -21,8 +21,8 @@ SG_DETAIL_UNARY(rsqrt, floats, 1 / math::sqrt(a), K(-0.5) * g * y * y * y)
 SG_DETAIL_UNARY(exp, floats, math::exp(a), g * y)
 SG_DETAIL_UNARY(expm1, floats, math::expm1(a), g * (y + 1))
 SG_DETAIL_UNARY(log, floats, math::log(a), g / a)
-SG_DETAIL_UNARY(log2, floats, math::log(a) / K(0.69314718055994530942), g / (a * K(0.69314718055994530942)))
-SG_DETAIL_UNARY(log10, floats, math::log(a) / K(2.30258509299404568402), g / (a * K(2.30258509299404568402)))
+SG_DETAIL_UNARY(log2, floats, math::log2(a), g / (a * K(0.69314718055994530942)))
+SG_DETAIL_UNARY(log10, floats, math::log10(a), g / (a * K(2.30258509299404568402)))
 SG_DETAIL_UNARY(log1p, floats, math::log1p(a), g / (1 + a))
 SG_DETAIL_UNARY(sin, floats, math::sin(a), g * math::cos(a))
 SG_DETAIL_UNARY(cos, floats, math::cos(a), -g * math::sin(a))
@@ -52,10 +52,9 @@ SG_DETAIL_BINARY(clamp_max, numbers, smaller(a, b), a <= b ? g : K(0), a > b ? g
 /// `a`, kept from `b` to `c`. On a bound `a` gets the gradient, as in PyTorch up to 2.13.
 SG_DETAIL_TERNARY(clamp, numbers, smaller(larger(a, b), c),
                   a >= b && a <= c ? g : K(0), a < b && b < c ? g : K(0), a > c || c < b ? g : K(0))
-SG_DETAIL_BINARY(atan2, floats, math::atan2(a, b),
-                 a == 0 && b == 0 ? K(0) : g * b / (a * a + b * b), a == 0 && b == 0 ? K(0) : -g * a / (a * a + b * b))
+SG_DETAIL_BINARY(atan2, floats, math::atan2(a, b), g * over_squared_length(b, a), -g * over_squared_length(a, b))
 SG_DETAIL_BINARY(logaddexp, floats, larger(a, b) + log1p_exp(a == b ? K(0) : -math::fabs(a - b)),
-                 g * logistic(a - b), g * logistic(b - a))
+                 a == b ? g / 2 : g * logistic(a - b), a == b ? g / 2 : g * logistic(b - a))
 /// From `a` to `b`, by the weight `c`.
 SG_DETAIL_TERNARY(lerp, floats, math::fabs(c) < K(0.5) ? a + c * (b - a) : b - (b - a) * (1 - c),
                   g * (1 - c), g * c, g * (b - a))
@@ -75,6 +74,11 @@ auto pow(A&& base, B&& exponent) {
 }
 
 namespace detail {
+
+template <class F>
+requires std::same_as<F, fn::clamp_fn> || std::same_as<F, fn::clamp_min_fn> || std::same_as<F, fn::clamp_max_fn> ||
+    std::same_as<F, fn::maximum_fn> || std::same_as<F, fn::minimum_fn>
+inline constexpr bool takes_bounds<F> = true;
 
 template <class F, class A, class B>
 auto divide_with_floor(A&& a, B&& b) {

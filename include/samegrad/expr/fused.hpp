@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <string_view>
 
 #include "samegrad/tensor/copies.hpp"
 
@@ -33,11 +34,18 @@ struct Program {
 /// A tensor as an expression took it.
 struct Operand {
   Operand() = default;
-  explicit Operand(const AnyTensor& x) : variable(handle_of(x)), version(array_of(x).version()), tracked(tracks(x)) {}
+  explicit Operand(const AnyTensor& x)
+      : variable(handle_of(x)),
+        version(array_of(x).version()),
+        tracked(tracks(x)),
+        exposed(is_exposed(variable->array)) {}
+
+  bool is_unchanged() const { return variable->array.version() == version && is_exposed(variable->array) == exposed; }
 
   Ref<Variable> variable;
   std::uint64_t version = 0;
   bool tracked = false;
+  bool exposed = false;  // so the expression cannot wait: a write would go unnoticed
 };
 
 /// An expression that is about to run.
@@ -48,12 +56,16 @@ class Draft {
     for (std::size_t i = 0; i < program.inputs; ++i) {
       if (!operands[i].variable) fail(program.name, "this expression has been moved from");
       arrays_[i] = &operands[i].variable->array;
-      if (arrays_[i]->version() != operands[i].version) {
+      if (!operands[i].is_unchanged()) {
         fail(program.name, "an operand of shape ", arrays_[i]->shape,
-             " was written in place before this expression was ",
+             " was written in place or lent out before this expression was ",
              "first used; make the expression a Tensor, which evaluates it at once");
       }
       if (operands[i].tracked) wanted |= program.differentiable & 1U << i;
+      if (program.constant_bytes > 0) {
+        note_arguments(program.name, *arrays_[i],
+                       std::string_view(static_cast<const char*>(numbers), program.constant_bytes));
+      }
     }
   }
 
@@ -79,6 +91,7 @@ class FusedNode final : public Node {
     for (std::size_t i = 0; i < program_.inputs; ++i) {
       edges.push_back(has(wanted_, i) ? draft.operands[i].variable->node : Ref<Node>{});
     }
+    reach = Reach::elementwise;
     if (program_.from_result) {
       save(*result);
       return;
@@ -86,7 +99,7 @@ class FusedNode final : public Node {
     read_ = program_.reads(wanted_);
     reserve_saved(static_cast<std::size_t>(std::popcount(read_)));
     for (std::size_t i = 0; i < program_.inputs; ++i) {
-      if (has(read_, i)) save(*draft.arrays()[i]);
+      if (has(read_, i)) save(unexposed(*draft.arrays()[i]));
     }
   }
 
@@ -180,6 +193,7 @@ SG_DETAIL_OUTLINE inline void evaluate_into(const char* op, const Array& target,
                 [&](int device, const Shape& shape, std::span<Strided> operands) {
                   forward(draft.constants, device, shape, operands);
                 });
+  inherit_history(target, draft.arrays());
 }
 
 /// A tree as one kernel for each function, for the rare expression that cannot fuse after all: see `Expr`.

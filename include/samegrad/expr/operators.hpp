@@ -40,6 +40,11 @@ SG_DETAIL_BINARY_AS(operator^, logical_xor)
 SG_DETAIL_SCALAR_FUNCTION(where, numbers, a != 0 ? b : c, K(0), a != 0 ? g : K(0), a != 0 ? K(0) : g)
 // clang-format on
 
+namespace detail {
+template <class F>
+requires(F::takes == Takes::any_to_bool) inline constexpr bool takes_bounds<F> = true;
+}  // namespace detail
+
 template <TensorLike A>
 auto operator-(A&& a) {
   return neg(std::forward<A>(a));
@@ -79,6 +84,9 @@ auto where(Condition&& condition, A&& a, B&& b) {
   static_assert(is_mask, "samegrad: the condition of where must be a bool tensor; compare first, as in x != 0");
   if constexpr (is_mask && detail::require_same_device<detail::TensorOf<Condition>, Result>() &&
                 detail::goes_with<Result, A>() && detail::goes_with<Result, B>()) {
+    // A 16-bit expression computes in float, but these numbers are its result.
+    if constexpr (!TensorLike<A>) detail::to_element<T>("where", a);
+    if constexpr (!TensorLike<B>) detail::to_element<T>("where", b);
     return detail::ExprAccess::apply<detail::fn::where_fn, T, detail::Arithmetic<T>, detail::DeviceOf<Result>>(
         std::forward<Condition>(condition), std::forward<A>(a), std::forward<B>(b));
   } else {

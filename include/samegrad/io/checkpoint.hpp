@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <set>
-#include <sstream>
 #include <string>
 #include <vector>
 
@@ -16,12 +15,6 @@
 
 namespace samegrad {
 namespace detail {
-
-inline constexpr const char* checkpoint_version = "1";
-inline constexpr const char* version_key = "samegrad_checkpoint";
-inline constexpr const char* parts_key = "samegrad_parts";
-inline constexpr const char* random_part = "random";
-inline constexpr Index max_parts = 10'000;
 
 SG_DETAIL_OUTLINE inline std::set<std::string> part_names(const char* op, const std::vector<io::Part>& parts) {
   if (std::ssize(parts) > max_parts) fail(op, "a checkpoint has at most ", max_parts, " parts, got ", parts.size());
@@ -45,19 +38,18 @@ SG_DETAIL_OUTLINE inline std::string join_names(const std::set<std::string>& nam
 /// An open safetensors file that is a checkpoint of a known version.
 class CheckpointFile {
  public:
-  SG_DETAIL_OUTLINE CheckpointFile(const char* op, const std::filesystem::path& path) : source_(op, path) {
+  SG_DETAIL_OUTLINE CheckpointFile(const char* op, const std::filesystem::path& path)
+      : source_(op, path), checksums_(source_.file(), source_.metadata()) {
     const auto& metadata = source_.metadata();
     if (!metadata.contains(version_key)) file().fail("it is not a checkpoint, but plain tensors, which io::load reads");
-    if (metadata.at(version_key) != checkpoint_version) {
+    if (metadata.at(version_key) != "1" && metadata.at(version_key) != checkpoint_version) {
       file().fail("it is a checkpoint of version ", in_quotes(metadata.at(version_key)),
-                  ", and this release reads version ", checkpoint_version);
+                  ", and this release reads versions 1 to ", checkpoint_version);
     }
     if (!metadata.contains(parts_key)) file().fail("its metadata lacks ", parts_key);
-    std::istringstream list(metadata.at(parts_key));
-    for (std::string name; std::getline(list, name, ',');) {
-      if (std::ssize(parts_) == max_parts) file().fail("it has over ", max_parts, " parts");
-      parts_.insert(name);
-    }
+    const std::vector<std::string> names = listed(metadata, parts_key);
+    if (std::ssize(names) > max_parts) file().fail("it has over ", max_parts, " parts");
+    parts_.insert(names.begin(), names.end());
     for (const SafetensorsFile::Entry& entry : source_.entries()) {
       const std::size_t dot = entry.name.find('.');
       const std::string part = entry.name.substr(0, dot);
@@ -73,6 +65,7 @@ class CheckpointFile {
   StateDict read(const std::string& part) const {
     StateDict state;
     read_state(source_, part + ".", state);
+    checksums_.check(file(), part, state);
     return state;
   }
 
@@ -90,6 +83,7 @@ class CheckpointFile {
 
  private:
   SafetensorsFile source_;
+  Checksums checksums_;
   std::set<std::string> parts_;
 };
 
@@ -128,7 +122,8 @@ SG_DETAIL_OUTLINE inline void save_checkpoint(const std::filesystem::path& path,
   detail::write_state(op, path, all);
 }
 
-/// For a `DataParallel`: every rank calls this, the first writes, and all of them return or all of them throw.
+/// For a `DataParallel`: every rank calls this, the first writes, and all of them return or all of them throw. They
+/// throw before anything is written if they have come apart.
 template <class Parallel>
 void save_checkpoint(const std::filesystem::path& path, const std::vector<Part>& parts, Parallel& parallel) {
   parallel.on_first_rank([&] { save_checkpoint(path, parts); });

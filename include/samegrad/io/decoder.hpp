@@ -54,7 +54,9 @@ class Decoder {
     const Encoding& encoding = *stored_.encoding;
     for (Index i = 0; i < count; ++i, from += encoding.item) {
       if (is_floating(encoding.dtype)) {
-        to[i] = static_cast<T>(floating(from));
+        const double number = floating(from);
+        to[i] = static_cast<T>(number);
+        if (std::isinf(static_cast<double>(to[i])) && !std::isinf(number)) does_not_fit(text(number));
         continue;
       }
       const Index value = integer(from);

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "samegrad/io/checksums.hpp"
 #include "samegrad/io/conversions.hpp"
 #include "samegrad/io/formats/safetensors.hpp"
 #include "samegrad/io/formats/shard_index.hpp"
@@ -17,7 +18,9 @@ namespace detail {
 SG_DETAIL_OUTLINE inline void write_state(const char* op, const std::filesystem::path& path, const StateDict& state) {
   std::vector<NamedHostArray> tensors;
   for (const std::string& name : state.keys()) tensors.push_back({name, to_host(op, stored(state, name))});
-  write_safetensors(op, path, tensors, state.metadata);
+  Metadata metadata = state.metadata;
+  if (has_checksums(metadata)) metadata[checksums_key] = checksums_of(state);
+  write_safetensors(op, path, tensors, metadata);
 }
 
 /// Adds the tensors and metadata whose names start with `prefix`, less that prefix.
@@ -43,14 +46,18 @@ inline void save(const std::filesystem::path& path, const StateDict& state) {
 }
 
 /// Reads a safetensors file, or all the shards of an index whose name ends in `.json`. Integer dtypes that tensors do
-/// not have are widened. A damaged or inconsistent file throws before any tensor is allocated.
+/// not have are widened. A damaged or inconsistent file throws before any tensor is allocated; a checkpoint's
+/// checksums are then checked too.
 SG_DETAIL_OUTLINE inline StateDict load(const std::filesystem::path& path) {
   StateDict state;
   const auto read = [&](const detail::SafetensorsFile& file) { detail::read_state(file, "", state); };
   if (path.extension() == ".json") {
     detail::ShardIndex("io::load", path).for_each_shard(read);
   } else {
-    read(detail::SafetensorsFile("io::load", path));
+    const detail::SafetensorsFile file("io::load", path);
+    const detail::Checksums checksums(file.file(), file.metadata());
+    read(file);
+    checksums.check_all(file.file(), state);
   }
   return state;
 }

@@ -20,26 +20,53 @@ namespace detail {
 
 /// A mask of an attention layer: absent, floating and added to the scores, or bool and true where a key is hidden.
 template <class W, class D>
-struct LayerMask : Tensor<W, D> {
+class LayerMask : public AnyTensor {
+ public:
   LayerMask() = default;
   template <TensorLike M>
   requires(std::same_as<ElementOf<M>, bool> || Floating<ElementOf<M>>)
       LayerMask(const M& mask)  // NOLINT(google-explicit-constructor)
-      : Tensor<W, D>(evaluated(mask).defined() ? additive_mask<W>(mask, true) : Tensor<W, D>{}) {}
+      : AnyTensor(evaluated(mask).defined() ? readable_mask<W>(mask) : AnyTensor{}) {
+    require_same_device<Tensor<W, D>, M>();
+  }
+
+  bool defined() const { return static_cast<bool>(handle_of(*this)); }
 };
 
-/// The weights that `scaled_dot_product_attention` never stores, with the same dropout.
+/// `scores` under a `LayerMask`.
 template <class W, class D>
-Tensor<W, D> attention_weights(const Tensor<W, D>& q, const Tensor<W, D>& k, const Tensor<W, D>& mask,
-                               const AttentionOptions& options) {
-  Tensor<W, D> scores = matmul(q * (1 / std::sqrt(q.size(-1))), k.transpose(-2, -1));
-  if (mask.defined()) scores = scores + mask;
+Tensor<W, D> masked_scores(const Tensor<W, D>& scores, const AnyTensor& mask) {
+  if (!handle_of(mask)) return scores;
+  const Array& a = array_of(mask);
+  if (a.kind->dtype == Dtype::boolean) return where(Tensor<bool, D>(mask), minus_infinity<W>, scores);
+  const Tensor<W, D> bias(a.kind->wide != nullptr ? AnyTensor(widened_array(a)) : mask);
+  const Tensor<bool, D> hidden = bias == minus_infinity<W>;
+  return where(hidden, minus_infinity<W>, scores + bias);
+}
+
+/// The result of `scaled_dot_product_attention`, and the weights that it never stores, with the same dropout.
+template <class W, class D>
+std::pair<Tensor<W, D>, Tensor<W, D>> attend_with_weights(const Tensor<W, D>& q, const Tensor<W, D>& k,
+                                                          const Tensor<W, D>& v, const AttentionMasks& masks,
+                                                          const AttentionOptions& options) {
+  const auto product = [](const Tensor<W, D>& a, const Tensor<W, D>& b) {
+    return Tensor<W, D>(record_batched_product<W, D, true>(a, b));
+  };
+  Tensor<W, D> scores = product(q * (1 / std::sqrt(q.size(-1))), k.transpose(-2, -1));
+  scores = masked_scores(masked_scores(scores, masks.first), masks.second);
   if (options.is_causal) {
     const Tensor<bool, D> future =
         arange<Index>(k.size(-2), q.device()) > arange<Index>(q.size(-2), q.device()).unsqueeze(1);
-    scores = scores + additive_mask<W>(future, true);
+    scores = masked_scores(scores, future);
   }
-  return dropout(softmax_variant("MultiheadAttention", scores, -1, Softmax::guarded), options.dropout_p);
+  Tensor<W, D> weights = softmax_variant("MultiheadAttention", scores, -1, Softmax::guarded);
+  if (options.is_causal || handle_of(masks.first) || handle_of(masks.second)) {
+    // This stops the gradient of a hidden key's weight, which is NaN if its value is.
+    const Tensor<bool, D> hidden = weights == 0;
+    weights = where(hidden, 0, weights);
+  }
+  weights = dropout(weights, options.dropout_p);
+  return {product(weights, v), weights};
 }
 
 }  // namespace detail
@@ -111,11 +138,11 @@ class MultiheadAttention final {
                                   const CallOptions& call = {}) const {
     check_inputs(query, key, value);
     const auto [q, k, v] = project(query, key, value);
-    const Tensor<W, D> mask = merged_masks(call, q, k);
+    const detail::AttentionMasks masks = shaped_masks(call, q, k);
     const AttentionOptions attention{mode.training ? options.dropout : 0, call.is_causal};
-    if (!call.need_weights) return {out_proj(merged_heads(detail::attend(q, k, v, mask, attention))), Value{}};
-    Tensor<W, D> weights = detail::attention_weights(cast<W>(q), cast<W>(k), mask, attention);
-    const Value output = out_proj(merged_heads(matmul(cast<Compute<P>>(weights), v)));
+    if (!call.need_weights) return {out_proj(merged_heads(detail::attend(q, k, v, masks, attention))), Value{}};
+    auto [mixed, weights] = detail::attend_with_weights(cast<W>(q), cast<W>(k), cast<W>(v), masks, attention);
+    const Value output = out_proj(merged_heads(cast<Compute<P>>(mixed)));
     if (call.average_attn_weights) weights = mean(weights, -3);
     return {output, cast<Compute<P>>(weights)};
   }
@@ -194,22 +221,24 @@ class MultiheadAttention final {
   }
   Value merged_heads(const Value& x) const { return reordered(x.transpose(-3, -2)).flatten(-2); }
 
-  /// The sum of the masks, which broadcasts to the scores; or undefined.
-  static Tensor<W, D> merged_masks(const CallOptions& call, const Value& q, const Value& k) {
+  /// Views of the masks that broadcast to the scores.
+  static detail::AttentionMasks shaped_masks(const CallOptions& call, const Value& q, const Value& k) {
+    namespace views = detail::views;
     const Shape heads = detail::batch_of(q.shape());
     const Shape matrix{q.size(-2), k.size(-2)};
-    Tensor<W, D> mask = call.attn_mask;
-    if (mask.defined() && mask.shape() != matrix) {
+    detail::AttentionMasks masks{call.attn_mask, call.key_padding_mask, true};
+    if (call.attn_mask.defined() && array_of(masks.first).shape != matrix) {
+      const Shape given = array_of(masks.first).shape;
       const Shape each = detail::with_matrix(heads.numel(), matrix[0], matrix[1]);
-      if (mask.shape() != each) detail::fail(name, "attn_mask must be ", matrix, " or ", each, ", got ", mask.shape());
-      mask = mask.reshape(detail::with_matrix(heads, matrix[0], matrix[1]));
+      if (given != each) detail::fail(name, "attn_mask must be ", matrix, " or ", each, ", got ", given);
+      masks.first = views::reshape(masks.first, detail::with_matrix(heads, matrix[0], matrix[1]));
     }
-    Tensor<W, D> padding = call.key_padding_mask;
-    if (!padding.defined()) return mask;
-    detail::check_optional(name, "key_padding_mask", array_of(padding),
-                           detail::with_extent(heads, heads.rank() - 1, matrix[1]));
-    padding = padding.unsqueeze(-2).unsqueeze(-2);
-    return mask.defined() ? Tensor<W, D>(mask + padding) : padding;
+    if (call.key_padding_mask.defined()) {
+      detail::check_optional(name, "key_padding_mask", array_of(masks.second),
+                             detail::with_extent(heads, heads.rank() - 1, matrix[1]));
+      masks.second = views::unsqueeze(views::unsqueeze(masks.second, -2), -2);
+    }
+    return masks;
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <mutex>
 #include <type_traits>
 #include <utility>
 
@@ -10,20 +11,68 @@
 namespace samegrad {
 namespace detail {
 
-/// The value of `x`, whole and dense, off the tape, in memory that nothing else sees. If `x` is `expiring` and already
-/// so, that is its own memory.
+/// The value of `x` as a module's state: whole and dense, off the tape, in memory that nothing else sees. If `x` is
+/// `expiring` and already so, that is its own memory.
 SG_DETAIL_OUTLINE inline AnyTensor unshared(const AnyTensor& x, bool expiring) {
   if (!handle_of(x)) return {};
   const Array& a = array_of(x);
   const bool reuses =
       expiring && handle_of(x)->has_one_owner() && a.is_whole() && is_exclusive(a) && a.is_dense(a.order());
-  return AnyTensor(reuses ? a : copy_of(gathered("Parameter", a), a.order()));
+  const Array own = reuses ? a : inheriting(copy_of(gathered("Parameter", a), a.order()), {&a});
+  own.storage->is_state = true;
+  own.storage->provenance = {};
+  return AnyTensor(own);
 }
 
+SG_DETAIL_OUTLINE inline AnyTensor new_parameter_value(const AnyTensor& x, bool expiring) {
+  AnyTensor value = unshared(x, expiring);
+  if (!handle_of(value)) return value;
+  Leaf& leaf = ensure_leaf("Parameter", value);
+  leaf.active = leaf.is_parameter = true;
+  return value;
+}
+
+/// Frozen if `original` is, whose optimizer will hear if this is trained in its place.
+SG_DETAIL_OUTLINE inline AnyTensor copied_parameter(const AnyTensor& original) {
+  AnyTensor copy = new_parameter_value(original, false);
+  if (!handle_of(copy)) return copy;
+  Leaf& source = *leaf_of(original);
+  const std::lock_guard lock(source.mutex);
+  if (!source.copies) {
+    source.copies = make_ref<Copies>();
+    // Only originals that still exist matter, so a chain of copies of copies stays short.
+    Ref<Copies> above = source.copy_of_parameter;
+    while (above && above->abandoned) above = above->of_original;
+    source.copies->of_original = above;
+  }
+  leaf_of(copy)->copy_of_parameter = source.copies;
+  leaf_of(copy)->active = source.active;
+  return copy;
+}
+
+inline void retire(const AnyTensor& parameter) noexcept {
+  if (!handle_of(parameter)) return;
+  Leaf& leaf = static_cast<Leaf&>(*handle_of(parameter)->node);
+  leaf.retired = true;
+  if (leaf.copies) leaf.copies->abandoned = true;
+}
+
+inline void replace_parameter(AnyTensor& parameter, const AnyTensor& value, bool expiring) {
+  if (handle_of(parameter) == handle_of(value)) return;
+  AnyTensor fresh = new_parameter_value(value, expiring);
+  retire(parameter);
+  rebind(parameter, std::move(fresh));
+}
+
+inline void replace_buffer(AnyTensor& buffer, const AnyTensor& value, bool expiring) {
+  if (handle_of(buffer) != handle_of(value)) rebind(buffer, unshared(value, expiring));
+}
+
+/// `make(value, whether it is expiring)`, for the initial value of a `Wanted`.
 template <class Wanted, class X>
-AnyTensor unshared_value(X&& x) {
+AnyTensor initial_state(AnyTensor (*make)(const AnyTensor&, bool), X&& x) {
   require_same_type<Wanted, X>();
-  return unshared(evaluated(x), std::same_as<X, TensorOf<X>>);
+  return make(evaluated(x), std::same_as<X, TensorOf<X>>);
 }
 
 }  // namespace detail
@@ -43,29 +92,25 @@ class Parameter : public Tensor<Weight<P>, D> {
   static constexpr bool samegrad_is_parameter = true;
 
   /// Absent, as an unused bias is: `defined()` is false, and the module skips it.
-  Parameter() = default;
+  Parameter() : Parameter(detail::AnyTensor{}, 0) {}
 
   /// Takes the value of `initial`, and requires a gradient.
   template <TensorLike X>
   requires(!std::same_as<std::remove_cvref_t<X>, Parameter>) explicit(std::is_lvalue_reference_v<X>)
       Parameter(X&& initial)  // NOLINT(google-explicit-constructor,bugprone-forwarding-reference-overload)
-      : Base(detail::unshared_value<Base>(std::forward<X>(initial))) {
-    if (this->defined()) this->requires_grad_();
-  }
+      : Parameter(detail::initial_state<Base>(detail::new_parameter_value, std::forward<X>(initial)), 0) {}
 
   /// Frozen if `other` is, and with no gradient.
   // NOLINTNEXTLINE(google-explicit-constructor)
-  explicit Parameter(const Parameter& other) : Base(detail::unshared(other, false)) {
-    if (this->defined()) detail::ensure_leaf("Parameter", *this).active = other.requires_grad();
-  }
-  Parameter(Parameter&&) noexcept = default;
+  explicit Parameter(const Parameter& other) : Parameter(detail::copied_parameter(other), 0) {}
+  Parameter(Parameter&& other) noexcept : Parameter(detail::AnyTensor(std::move(other)), 0) {}
   Parameter& operator=(Parameter&& other) noexcept {
     if (this == &other) return *this;
-    retire();
-    Base::operator=(std::move(other));
+    detail::retire(*this);
+    rebind(*this, std::move(other));
     return *this;
   }
-  ~Parameter() { retire(); }
+  ~Parameter() { detail::retire(*this); }
 
   // The compiler shows these lines, so their comments are the messages.
   // clang-format off
@@ -75,8 +120,8 @@ class Parameter : public Tensor<Weight<P>, D> {
   // clang-format on
 
  private:
-  void retire() noexcept {
-    if (this->defined() && handle_of(*this)->node) static_cast<detail::Leaf&>(*handle_of(*this)->node).retired = true;
+  Parameter(detail::AnyTensor value, int /*untyped*/) noexcept : Base(std::move(value)) {
+    replace_by(*this, &detail::replace_parameter);
   }
 };
 
@@ -90,18 +135,21 @@ class Buffer : public Tensor<Weight<P>, D> {
   static constexpr bool samegrad_is_parameter = false;
 
   /// Absent: `defined()` is false, and the module skips it.
-  Buffer() = default;
+  Buffer() : Buffer(detail::AnyTensor{}, 0) {}
 
   /// Takes the value of `initial`, off the tape.
   template <TensorLike X>
   requires(!std::same_as<std::remove_cvref_t<X>, Buffer>) explicit(std::is_lvalue_reference_v<X>)
       Buffer(X&& initial)  // NOLINT(google-explicit-constructor,bugprone-forwarding-reference-overload)
-      : Base(detail::unshared_value<Base>(std::forward<X>(initial))) {}
+      : Buffer(detail::initial_state<Base>(detail::unshared, std::forward<X>(initial)), 0) {}
 
   // NOLINTNEXTLINE(google-explicit-constructor)
-  explicit Buffer(const Buffer& other) : Base(detail::unshared(other, false)) {}
-  Buffer(Buffer&&) noexcept = default;
-  Buffer& operator=(Buffer&&) noexcept = default;
+  explicit Buffer(const Buffer& other) : Buffer(detail::unshared(other, false), 0) {}
+  Buffer(Buffer&& other) noexcept : Buffer(detail::AnyTensor(std::move(other)), 0) {}
+  Buffer& operator=(Buffer&& other) noexcept {
+    rebind(*this, std::move(other));
+    return *this;
+  }
   ~Buffer() = default;
 
   // clang-format off
@@ -109,6 +157,11 @@ class Buffer : public Tensor<Weight<P>, D> {
   Buffer(const Buffer&) = delete;  // samegrad: this would copy a Buffer; write auto& b, or sg::Tensor b for a handle
   Buffer& operator=(const Buffer&) = delete;  // samegrad: this would not share a Buffer; use one twice, or copy_ the values
   // clang-format on
+
+ private:
+  Buffer(detail::AnyTensor value, int /*untyped*/) noexcept : Base(std::move(value)) {
+    replace_by(*this, &detail::replace_buffer);
+  }
 };
 
 /// A member for a module whose `forward` depends on `train()` and `eval()`.

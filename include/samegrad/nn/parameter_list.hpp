@@ -26,8 +26,11 @@ class ParameterList {
   bool empty() const { return tensors_.empty(); }
 
   /// Both throw if `i` is out of range.
-  const Tensor<T, D>& operator[](std::size_t i) const { return tensors_[checked(i)]; }
-  const std::string& name(std::size_t i) const { return names_[checked(i)]; }
+  const Tensor<T, D>& operator[](std::size_t i) const& { return tensors_[checked(i)]; }
+  const std::string& name(std::size_t i) const& { return names_[checked(i)]; }
+  // A reference into a temporary list would dangle.
+  const Tensor<T, D> operator[](std::size_t i) const&& { return tensors_[checked(i)]; }
+  std::string name(std::size_t i) const&& { return names_[checked(i)]; }
 
   /// For `for (auto [name, tensor] : ...)`.
   std::vector<std::pair<std::string, Tensor<T, D>>> named() const {

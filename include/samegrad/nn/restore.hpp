@@ -12,7 +12,8 @@
 namespace samegrad {
 
 struct LoadOptions {
-  /// Any difference throws, and nothing is loaded. Otherwise what fits is loaded, and the rest is reported.
+  /// Any difference throws, and nothing is loaded. Otherwise what fits is loaded, and the rest is reported;
+  /// it still throws if no key matches.
   bool strict = true;
 };
 
@@ -49,6 +50,9 @@ SG_DETAIL_OUTLINE LoadResult restore(const StateDict& state, const std::vector<N
       result.mismatched_keys.push_back(name);
       mismatches += text("\n  \"", name, "\" is ", from.kind->dtype, " ", from.shape, " in the state, but ",
                          to.kind->dtype, " ", to.shape, " here");
+    } else if (const double value = first_overflow(from, to.kind->dtype); value != 0) {
+      fail(op, "\"", name, "\" holds ", value, ", which is out of range for ", to.kind->dtype,
+           ", so nothing was loaded");
     } else {
       fitting.push_back(&target);
     }
@@ -60,6 +64,12 @@ SG_DETAIL_OUTLINE LoadResult restore(const StateDict& state, const std::vector<N
   const std::string problems = key_list("\n  missing: ", result.missing_keys) +
                                key_list("\n  unexpected: ", result.unexpected_keys) + mismatches;
   if (options.strict && !problems.empty()) fail(op, "the state does not fit, so nothing was loaded", problems);
+  if (!targets.empty() && result.missing_keys.size() == targets.size()) {
+    fail(op, "no key matches, so nothing was loaded: the first that is wanted is \"", targets[0].name,
+         "\", and the state ",
+         state.empty() ? "is empty"
+                       : text("starts with \"", state.keys()[0], "\"; StateDict::renamed changes a prefix"));
+  }
 
   for (const NamedArray* target : fitting) {
     const Array& to = target->array;

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -69,6 +71,22 @@ SG_DETAIL_OUTLINE Array stored_as(const Array& a, Dtype dtype) {
     });
   }
   return out;
+}
+
+/// The first finite value of a stored array that `stored_as` would make infinite, or 0.
+template <class = void>
+SG_DETAIL_OUTLINE double first_overflow(const Array& a, Dtype dtype) {
+  if (a.kind->dtype == dtype || dtype == Dtype::float64) return 0;
+  // Halfway from each dtype's largest value to the next power of two.
+  const double limit = dtype == Dtype::float16 ? 0x1.ffep15 : dtype == Dtype::bfloat16 ? 0x1.ffp127 : 0x1.ffffffp127;
+  return visit_dtype(a.kind->dtype, [&]<class T>(std::type_identity<T>) -> double {
+    if constexpr (Floating<T>) {
+      for (const double value : std::span(a.data<T>(), static_cast<std::size_t>(a.numel()))) {
+        if (std::abs(value) >= limit && !std::isinf(value)) return value;
+      }
+    }
+    return 0;
+  });
 }
 
 /// Row-major in host memory, and never written again. Throws if there is no such name.
@@ -173,6 +191,9 @@ class StateDict {
   SG_DETAIL_OUTLINE detail::Array copy(std::string_view name, const detail::Kind* kind) const {
     if (!detail::converts_on_load(dtype(name), kind->dtype)) {
       detail::fail("StateDict", "\"", name, "\" holds ", dtype(name), ", which does not convert to ", kind->dtype);
+    }
+    if (const double value = detail::first_overflow(detail::stored(*this, name), kind->dtype); value != 0) {
+      detail::fail("StateDict", "\"", name, "\" holds ", value, ", which is out of range for ", kind->dtype);
     }
     const detail::Array source = detail::stored_as(detail::stored(*this, name), kind->dtype);
     return detail::upload(kind, Cpu{}.index(), source.shape, source.data());

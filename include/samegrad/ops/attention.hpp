@@ -24,8 +24,16 @@ namespace detail {
 
 inline constexpr const char* attention_op = "scaled_dot_product_attention";
 
-SG_DETAIL_OUTLINE inline AttentionPlan plan_attention(const Array& q, const Array& k, const Array& v, const Array& mask,
-                                                      const AttentionOptions& options) {
+/// Either may be undefined. They are read, and saved, as they are.
+struct AttentionMasks {
+  AnyTensor first;
+  AnyTensor second;
+  bool true_hides = false;
+};
+
+SG_DETAIL_OUTLINE inline AttentionPlan plan_attention(const Array& q, const Array& k, const Array& v,
+                                                      const AttentionMasks& masks, const AttentionOptions& options) {
+  const Array& mask = array_or_none(masks.first);
   const char* op = attention_op;
   if (std::min({q.rank(), k.rank(), v.rank()}) < 2 || q.shape.back() != k.shape.back() ||
       k.shape[k.rank() - 2] != v.shape[v.rank() - 2]) {
@@ -48,15 +56,17 @@ SG_DETAIL_OUTLINE inline AttentionPlan plan_attention(const Array& q, const Arra
                      options.scale.value_or(1 / std::sqrt(std::max<Index>(k.shape.back(), 1))),
                      options.is_causal,
                      options.dropout_p,
-                     {}};
+                     {},
+                     masks.true_hides};
   const Array* lead = &q;
-  for (const Array* a : {&mask, &v, &k, &q}) {
+  for (const Array* a : {&array_or_none(masks.second), &mask, &v, &k, &q}) {
     const int axis = a->axis + scores.rank() - a->rank();
     if (!a->is_split() || axis >= batch.rank() || a->shape[a->axis] != batch[axis]) continue;
     plan.axis = axis;
     lead = a;
   }
-  if (plan.dropout > 0) plan.random = take_random_key(*lead);
+  note_arguments(op, *lead, plan.scale, plan.causal, plan.dropout);
+  if (plan.dropout > 0) plan.random = take_random_key(op, *lead);
   return plan;
 }
 
@@ -72,48 +82,53 @@ inline RowOutput new_heads(const AttentionPlan& plan, const Array& like, Index h
 
 template <class W, class D>
 SG_DETAIL_OUTLINE AnyTensor record_attention(const AnyTensor& query, const AnyTensor& key, const AnyTensor& value,
-                                             AnyTensor mask, const AttentionOptions& options) {
-  while (handle_of(mask) && array_of(mask).rank() < 2) mask = views::unsqueeze(mask, 0);
+                                             AttentionMasks masks, const AttentionOptions& options) {
+  if (!handle_of(masks.first)) std::swap(masks.first, masks.second);
+  while (handle_of(masks.first) && array_of(masks.first).rank() < 2) masks.first = views::unsqueeze(masks.first, 0);
   const Array& q = array_of(query);
   const Array& k = array_of(key);
   const Array& v = array_of(value);
-  const Array& m = array_or_none(mask);
-  const AttentionPlan plan = plan_attention(q, k, v, m, options);
-  const Array y =
-      over_rows(attention_op, {head_rows(plan, q), head_rows(plan, k), head_rows(plan, v), head_rows(plan, m)},
-                new_heads(plan, q, plan.queries, plan.value_width),
-                [&](const Shard& shard) { AttentionBlocks<W, D>::run(plan, shard, false); });
-  return record(attention_op, y, {query, key, value, mask}, {q, k, v, m}, [plan](Backward& pass) {
-    const auto saved = [&](std::size_t i) { return head_rows(plan, pass.saved(i)); };
-    auto gradients = over_rows(
-        attention_op, {saved(0), saved(1), saved(2), saved(3), head_rows(plan, pass.grad())},
-        {new_heads(plan, pass.saved(0), plan.queries, plan.key_width).when(pass.needs(0)),
-         new_heads(plan, pass.saved(1), plan.keys, plan.key_width).when(pass.needs(1)),
-         new_heads(plan, pass.saved(2), plan.keys, plan.value_width).when(pass.needs(2)),
-         new_rows(pass.grad().kind, with_matrix(plan.batch, plan.queries, plan.keys), plan.axis).when(pass.needs(3))},
-        [&](const Shard& shard) { AttentionBlocks<W, D>::run(plan, shard, true); });
-    for (std::size_t i = 0; i < gradients.size(); ++i) pass.send(i, std::move(gradients[i]));
-  });
+  const Array& m = array_or_none(masks.first);
+  const Array& n = array_or_none(masks.second);
+  const AttentionPlan plan = plan_attention(q, k, v, masks, options);
+  const auto heads = [&](const Array& a) { return head_rows(plan, a); };
+  const Array y = over_rows(attention_op, {heads(q), heads(k), heads(v), heads(m), heads(n)},
+                            new_heads(plan, q, plan.queries, plan.value_width),
+                            [&](const Shard& shard) { AttentionBlocks<W, D>::run(plan, shard, false); });
+  return record(
+      attention_op, y, {query, key, value, masks.first, masks.second}, {q, k, v, m, n}, [plan](Backward& pass) {
+        const auto saved = [&](std::size_t i) { return head_rows(plan, pass.saved(i)); };
+        const Shape scores = with_matrix(plan.batch, plan.queries, plan.keys);
+        auto gradients =
+            over_rows(attention_op, {saved(0), saved(1), saved(2), saved(3), saved(4), head_rows(plan, pass.grad())},
+                      {new_heads(plan, pass.saved(0), plan.queries, plan.key_width).when(pass.needs(0)),
+                       new_heads(plan, pass.saved(1), plan.keys, plan.key_width).when(pass.needs(1)),
+                       new_heads(plan, pass.saved(2), plan.keys, plan.value_width).when(pass.needs(2)),
+                       new_rows(pass.grad().kind, scores, plan.axis).when(pass.needs(3) || pass.needs(4))},
+                      [&](const Shard& shard) { AttentionBlocks<W, D>::run(plan, shard, true); });
+        pass.send(4, gradients[3]);
+        for (std::size_t i = 0; i < gradients.size(); ++i) pass.send(i, std::move(gradients[i]));
+      });
 }
 
-/// What to add to scores of dtype `W` for a mask: itself if it is floating, or minus infinity where it is `hidden`.
+/// A mask in a dtype that the kernels for scores of dtype `W` read.
 template <class W, TensorLike M>
-Tensor<W, DeviceOf<M>> additive_mask(const M& mask, bool hidden) {
+AnyTensor readable_mask(const M& mask) {
   if constexpr (std::same_as<ElementOf<M>, bool>) {
-    return wrap<W, DeviceOf<M>>(
-        map_arrays<DeviceOf<M>>("mask", AdditiveMask<W>{static_cast<W>(hidden)}, array_of(evaluated(mask))));
+    return evaluated(mask);
   } else {
+    if (std::same_as<Wide<ElementOf<M>>, W> && !tracks(evaluated(mask))) return evaluated(mask);
     return cast<W>(mask);
   }
 }
 
 template <class Q, class K, class V>
-TensorOf<Q> attend(const Q& query, const K& key, const V& value, const AnyTensor& mask,
+TensorOf<Q> attend(const Q& query, const K& key, const V& value, const AttentionMasks& masks,
                    const AttentionOptions& options) {
   if constexpr (require_floating<Q>() && require_same_type<Q, K>() && require_same_type<Q, V>()) {
     using W = WideOf<Q>;
-    return cast<ElementOf<Q>>(
-        WideTensorOf<Q>(record_attention<W, DeviceOf<Q>>(cast<W>(query), cast<W>(key), cast<W>(value), mask, options)));
+    return cast<ElementOf<Q>>(WideTensorOf<Q>(
+        record_attention<W, DeviceOf<Q>>(cast<W>(query), cast<W>(key), cast<W>(value), masks, options)));
   } else {
     return {};
   }
@@ -126,11 +141,11 @@ TensorOf<Q> attend(const Q& query, const K& key, const V& value, const AnyTensor
 template <TensorLike Q, TensorLike K, TensorLike V>
 detail::TensorOf<Q> scaled_dot_product_attention(const Q& query, const K& key, const V& value,
                                                  const AttentionOptions& options = {}) {
-  return detail::attend(query, key, value, detail::AnyTensor{}, options);
+  return detail::attend(query, key, value, {}, options);
 }
 
 /// `attn_mask` broadcasts to [..., L, S]. A floating one is added to the scores, and a bool one is true where a query
-/// may see a key. A query that sees none gives zeros.
+/// may see a key. A query that sees none gives zeros. A hidden key and its value have no effect, even if NaN.
 template <TensorLike Q, TensorLike K, TensorLike V, TensorLike M>
 detail::TensorOf<Q> scaled_dot_product_attention(const Q& query, const K& key, const V& value, const M& attn_mask,
                                                  const AttentionOptions& options = {}) {
@@ -138,7 +153,7 @@ detail::TensorOf<Q> scaled_dot_product_attention(const Q& query, const K& key, c
   constexpr bool fits = std::same_as<Mask, bool> || std::same_as<detail::Wide<Mask>, detail::WideOf<Q>>;
   static_assert(fits, "samegrad: an attention mask must be bool, or have the dtype of the query");
   if constexpr (fits && detail::require_same_device<Q, M>()) {
-    return detail::attend(query, key, value, detail::additive_mask<detail::WideOf<Q>>(attn_mask, false), options);
+    return detail::attend(query, key, value, {detail::readable_mask<detail::WideOf<Q>>(attn_mask), {}}, options);
   } else {
     return {};
   }

@@ -23,15 +23,21 @@ struct AttentionPlan {
   bool causal;
   double dropout;
   RandomKey random;
+  bool true_hides;  // in a bool mask
 };
 
-/// One pass over a shard whose inputs are q, k, v and an additive mask that may be undefined. Forward, its output is
-/// the result. Backward, its last input is the result's gradient, and its outputs are those of the other inputs.
+/// One pass over a shard whose inputs are q, k, v and two masks, of which the last or both may be undefined. Forward,
+/// its output is the result. Backward, its last input is the result's gradient, and its outputs are those of q, k, v
+/// and the masks' sum.
 template <class W, class D>
 class AttentionBlocks {
  public:
   static void run(const AttentionPlan& plan, const Shard& shard, bool backward) {
-    std::array<Array, places> arrays{shard.in(q), shard.in(k), shard.in(v), adjacent_columns(plan, shard.in(mask)),
+    std::array<Array, places> arrays{shard.in(q),
+                                     shard.in(k),
+                                     shard.in(v),
+                                     adjacent_columns(plan, shard.in(mask)),
+                                     adjacent_columns(plan, shard.in(second_mask)),
                                      backward ? shard.in(y) : shard.out()};
     for (std::size_t i = 0; backward && i <= mask; ++i) {
       arrays[dq + i] = shard.out(i);
@@ -57,7 +63,7 @@ class AttentionBlocks {
   }
 
  private:
-  enum Place : std::size_t { q, k, v, mask, y, dq, dk, dv, dmask, places };
+  enum Place : std::size_t { q, k, v, mask, second_mask, y, dq, dk, dv, dmask, places };
   using Runs = BatchRuns<places + 1>;
 
   // A block should stay in a core's cache, but keep all of a GPU busy.
@@ -78,7 +84,16 @@ class AttentionBlocks {
         count_(heads.count),
         first_head_(first_head + heads.offsets[places]),
         head_step_(heads.steps[places]) {
-    for (std::size_t i = 0; i < places; ++i) operands_[i] = heads.template of<W>(i, arrays[i]);
+    for (std::size_t i = 0; i < places; ++i) {
+      const Array& a = arrays[i];
+      if (i != mask && i != second_mask) {
+        operands_[i] = heads.template of<W>(i, a);
+      } else if (a.defined()) {
+        const Index item = a.kind->item;
+        masks_[i - mask] = {a.data() + heads.offsets[i] * item, heads.steps[i] * item, a.strides[a.rank() - 2] * item,
+                            a.kind->dtype, plan.true_hides};
+      }
+    }
     const Index size = count_ * height * plan.keys;
     const Index addend =
         backward && height < plan.queries ? count_ * plan.keys * std::max(plan.key_width, plan.value_width) : 0;
@@ -119,13 +134,23 @@ class AttentionBlocks {
   void make_weights(const ScoreBlock<W>& block) const {
     multiply<W>(on_, count_, block.queries, block.keys, plan_.key_width, rows_of(q), transposed(operands_[k]),
                 as_block(scores_));
-    for_each_row(on_, count_ * block.queries, AttentionSoftmax<W>{block, rows_of(mask)}, 8 * block.keys);
+    AttentionSoftmax<W> softmax{block, {masks_[0], masks_[1]}};
+    for (ScoreMask& each : softmax.masks) {
+      if (each.data != nullptr) each.data += row_ * each.row_stride;
+    }
+    for_each_row(on_, count_ * block.queries, softmax, 8 * block.keys);
+  }
+
+  /// c = a b, where `a` is zero for hidden keys.
+  void weigh(Index m, Index n, Index depth, const GemmOperand<W>& a, const GemmOperand<W>& b,
+             const GemmOperand<W>& c) const {
+    if (plan_.causal || masks_[0].data != nullptr) return multiply_skipping_zeros<W>(on_, count_, m, n, depth, a, b, c);
+    multiply<W>(on_, count_, m, n, depth, a, b, c);
   }
 
   void attend() const {
     make_weights(block_);
-    multiply<W>(on_, count_, block_.queries, plan_.value_width, block_.keys, as_block(scores_), operands_[v],
-                rows_of(y));
+    weigh(block_.queries, plan_.value_width, block_.keys, as_block(scores_), operands_[v], rows_of(y));
   }
 
   void differentiate() const {
@@ -138,7 +163,7 @@ class AttentionBlocks {
     for_each_row(on_, count_ * block_.queries,
                  AttentionSoftmaxBackward<W>{block_, grad_scores_.data<W>(), rows_of(dmask)}, 4 * block_.keys);
     if (operands_[dq].data != nullptr) {
-      multiply<W>(on_, count_, block_.queries, plan_.key_width, block_.keys, grad, operands_[k], rows_of(dq));
+      weigh(block_.queries, plan_.key_width, block_.keys, grad, operands_[k], rows_of(dq));
     }
     add_over_queries(operands_[dk], plan_.key_width, grad, rows_of(q));
     add_over_queries(operands_[dv], plan_.value_width, as_block(scores_), rows_of(y));
@@ -150,7 +175,7 @@ class AttentionBlocks {
     if (total.data == nullptr) return;
     const bool first = row_ + block_.queries == plan_.queries;
     const GemmOperand<W> term = first ? total : GemmOperand<W>{addend_.data<W>(), width, 1, block_.keys * width};
-    multiply<W>(on_, count_, block_.keys, width, block_.queries, transposed(a), b, term);
+    weigh(block_.keys, width, block_.queries, transposed(a), b, term);
     if (first) return;
     const auto strided = [](const GemmOperand<W>& x) {
       return Strided{const_cast<W*>(x.data), Shape{x.batch_stride, x.row_stride, 1}};
@@ -165,6 +190,7 @@ class AttentionBlocks {
   Index first_head_;
   Index head_step_;
   std::array<GemmOperand<W>, places> operands_;
+  std::array<ScoreMask, 2> masks_{};
   Array scores_;
   Array grad_scores_;
   Array addend_;

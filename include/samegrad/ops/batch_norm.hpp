@@ -106,14 +106,15 @@ std::pair<Array, Array> prepare_channels(const BatchNormArguments& args, const A
   if (updates && batches.defined()) {
     check_same_device(op, x, batches);
     batches.mark_written();
-    for_each(on, 1, CountBatch{batches.data<std::int64_t>()});
+    for_each(on, 1, CountBatch{batches.data<std::int64_t>(), Runtime<D>::fault_flag()});
   }
   std::pair out{new_array(scratch_kind<W, D>, x.device, shape), new_array(scratch_kind<double, D>, x.device, shape)};
-  for_each(on, x.shape[1],
-           PrepareChannels<W>{x.shape[1], shards, groups, args.options.eps, args.options.momentum,
-                              args.cumulative ? batches.data<std::int64_t>() : nullptr, moments.data<double>(),
-                              weight.data<W>(), bias.data<W>(), mean.data<W>(), variance.data<W>(),
-                              out.first.template data<W>(), out.second.template data<double>()});
+  for_each(
+      on, x.shape[1],
+      PrepareChannels<W>{x.shape[1], shards, groups, args.options.eps, args.options.momentum,
+                         args.cumulative ? batches.data<std::int64_t>() : nullptr, moments.data<double>(),
+                         weight.data<W>(), bias.data<W>(), mean.data<W>(), variance.data<W>(),
+                         out.first.template data<W>(), out.second.template data<double>(), Runtime<D>::fault_flag()});
   const auto write_back = [&](const Array& target, const Array& value) {
     if (target.storage == value.storage) return target.mark_written();
     assign(op, target, value);
@@ -200,6 +201,7 @@ template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> record_batch_norm(const BatchNormArguments& args) {
   check_batch_norm(args);
   const Array& input = array_of(args.input);
+  note_arguments("batch_norm", input, args.options.training, args.options.momentum, args.options.eps);
   const Shape order = channels_last(input.rank());
   const Array x = dense(input.axis == 1 ? gathered("batch_norm", input) : input, order);
   const auto [coefficients, statistics] = prepare_channels<T, D>(args, x);
@@ -210,6 +212,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> record_batch_norm(const BatchNormArguments& args)
                      ScaleChannels<T>{x.shape[1], for_shard<Wide<T>>(s.in(1), s), s.in(0).data<T>(), s.out().data<T>()},
                      x.shape[1]);
       });
+  if (args.options.training && input.is_whole()) note_rows_mixed(y);
   return Tensor<T, D>(record("batch_norm", y, {args.input, args.weight, args.bias}, {x, coefficients, statistics},
                              BatchNormGradient<T, D>{args.options.training}));
 }

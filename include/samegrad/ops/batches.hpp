@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <span>
 
+#include "samegrad/backend/portable/skip_zeros.hpp"
 #include "samegrad/core/elementwise.hpp"
 #include "samegrad/core/gemm_args.hpp"
 #include "samegrad/tensor/arrays.hpp"
@@ -87,14 +88,23 @@ GemmOperand<T> transposed(const GemmOperand<T>& a) {
 /// c = a b + bias for `count` products of [m, k] by [k, n]. The rows of `c` or, with no bias, its columns are dense.
 template <class T, class D>
 void multiply(Exec<D> on, Index count, Index m, Index n, Index k, const GemmOperand<T>& a, const GemmOperand<T>& b,
-              const GemmOperand<T>& c, const T* bias = nullptr) {
+              const GemmOperand<T>& c, const T* bias = nullptr, bool exact_in_tf32 = false) {
   if (count == 0 || m == 0 || n == 0) return;
   T* const out = const_cast<T*>(c.data);
   if (n == 1 || c.col_stride == 1) {
-    gemm(on, GemmArgs<T>{m, n, k, a, b, out, std::max(c.row_stride, n), bias, count, c.batch_stride});
+    gemm(on, GemmArgs<T>{m, n, k, a, b, out, std::max(c.row_stride, n), bias, count, c.batch_stride, exact_in_tf32});
   } else {
-    gemm(on, GemmArgs<T>{n, m, k, transposed(b), transposed(a), out, c.col_stride, nullptr, count, c.batch_stride});
+    gemm(on, GemmArgs<T>{n, m, k, transposed(b), transposed(a), out, c.col_stride, nullptr, count, c.batch_stride,
+                         exact_in_tf32});
   }
+}
+
+/// `multiply`, in which a zero in `a` gives zero whatever it meets. The rows of `c` are dense.
+template <class W, class D>
+void multiply_skipping_zeros(Exec<D> on, Index count, Index m, Index n, Index k, const GemmOperand<W>& a,
+                             const GemmOperand<W>& b, const GemmOperand<W>& c) {
+  multiply<W>(on, count, m, n, k, a, b, c);
+  for_each_row(on, count * m, SkipZeros<W>{m, n, k, a, b, c}, n);
 }
 
 }  // namespace samegrad::detail

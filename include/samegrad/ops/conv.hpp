@@ -85,11 +85,16 @@ Array conv_input_gradient(const char* op, const ConvShape& shape, const Array& d
 /// Sends the weight, which is input 1, its gradient; and the bias, input 2, if `with_bias`.
 template <class T, class D>
 void send_filter_gradients(const char* op, Backward& pass, const ConvShape& shape, const Array& x, const Array& dy,
-                           bool with_bias) {
+                           bool with_bias, bool was_f16 = false) {
+  if constexpr (std::same_as<T, f16>) {
+    if (x.is_split() || dy.is_split()) {
+      return send_filter_gradients<float, D>(op, pass, shape, widened_array(x), widened_array(dy), with_bias, true);
+    }
+  }
   const auto kernel = [&](const Shard& s) {
     conv_backward_weight(Exec<D>{s.device},
                          ConvBackwardWeightArgs<T>{with_batch(shape, s.in(0)), s.in(0).data<T>(), s.in(1).data<T>(),
-                                                   s.out(0).data<T>(), s.out(1).data<T>()});
+                                                   s.out(0).data<T>(), s.out(1).data<T>(), was_f16});
   };
   auto [dw, db] = over_rows(op, {rows(x, 0), rows(dy, 0)},
                             {new_addends(x.kind, pass.form(1).shape).in_order(channels_last(4)),
@@ -105,6 +110,8 @@ SG_DETAIL_OUTLINE AnyTensor record_conv(const char* op, const AnyTensor& input, 
   check_filters(op, array_of(weight).shape, options);
   const ConvShape shape = conv_shape(op, array_of(input).shape, array_of(weight).shape, options);
   check_optional(op, "bias", array_or_none(bias), {shape.out_channels});
+  note_arguments(op, array_of(input), shape.height.stride, shape.height.padding, shape.height.dilation,
+                 shape.width.stride, shape.width.padding, shape.width.dilation);
   const Array x = as_channels_last(array_of(input));
   const Array w = as_channels_last(array_of(weight));
   const auto backward = [op, shape](Backward& pass) {

@@ -15,6 +15,7 @@ SG_DETAIL_OUTLINE Array running_sums(const Array& source, int dim, bool reverse)
   const Shape order = result_order(source);
   const Array a = dense(source, order);
   const int axis = axis_apart_from(a, dim);
+  note_arguments("cumsum", a, dim);
   return over_rows("cumsum", {rows(a, axis)}, new_rows(a.kind, a.shape, axis).in_order(order), [&](const Shard& shard) {
     const Array& in = shard.in(0);
     scan_lines<D, T>(Exec<D>{shard.device}, lines_of(in.shape, order, dim), reverse, in.data<T>(),

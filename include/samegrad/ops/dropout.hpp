@@ -18,10 +18,11 @@ inline void check_dropout_rate(const char* op, double p) {
 /// A row-major mask that has the shape of `form` and lies as it does.
 template <class D>
 SG_DETAIL_OUTLINE Array dropout_mask(const Form& form, double p) {
-  const RandomKey key = take_random_key(form);
+  const RandomKey key = take_random_key("dropout", form);
+  note_arguments("dropout", form, p);
   const int axis = std::max(form.axis, 0);
   const int rank = form.rank();
-  return over_rows("dropout", {}, into(new_like(form, kind_of<bool, D>, row_major(rank))), [&](const Shard& s) {
+  Array mask = over_rows("dropout", {}, into(new_like(form, kind_of<bool, D>, row_major(rank))), [&](const Shard& s) {
     draw_mask(Exec<D>{s.device}, product(form.shape, 0, axis),
               DrawMask{.key = key,
                        .p = p,
@@ -30,6 +31,8 @@ SG_DETAIL_OUTLINE Array dropout_mask(const Form& form, double p) {
                        .length = product(s.out().shape, axis, rank),
                        .outer_step = product(form.shape, axis, rank)});
   });
+  note_drawn(mask, key);
+  return mask;
 }
 
 /// One draw serves all the elements that differ only in the last `shared` dimensions.
@@ -41,7 +44,9 @@ SG_DETAIL_OUTLINE Tensor<T, D> dropped(const Tensor<T, D>& x, double p, int shar
     draws.shape[d] = 1;
     if (d == draws.axis) draws = {draws.kind, draws.device, unsplit, draws.shape, {}, {}};
   }
-  const Array mask = dense(dropout_mask<D>(draws, p), order);
+  const Array drawn = dropout_mask<D>(draws, p);
+  const Array mask = dense(drawn, order);
+  inherit_history(mask, {&drawn});
   const ApplyMask<T> apply{static_cast<Wide<T>>(kept_scale(p))};
   return Tensor<T, D>(
       record("dropout", map_arrays<D>("dropout", apply, array_of(x), mask), {x}, {mask},

@@ -63,6 +63,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> record_group_norm(const Tensor<T, D>& input, Inde
   if (size.rank() < 2 || groups < 1 || size[1] % groups != 0) {
     fail(op, "the input must be [N, C, ...] with C a multiple of the ", groups, " groups, got ", size);
   }
+  note_arguments(op, array_of(input), groups, eps);
   const Array w = dense(array_or_none(weight));
   const Array b = dense(array_or_none(bias));
   check_optional(op, "weight", w, size[1]);

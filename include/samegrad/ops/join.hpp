@@ -64,12 +64,14 @@ SG_DETAIL_OUTLINE inline AnyTensor join_tensors(const std::vector<Borrowed<AnyTe
       copy_into(joined_part(shard.out(), d, start, lengths[i], stacks), shard.in(i));
     }
   });
-  return record(op, result, inputs, {}, [d, stacks, sizes = std::move(lengths)](Backward& pass) {
+  if (d == 0) set_history(result, {});
+  auto backward = [d, stacks, sizes = std::move(lengths)](Backward& pass) {
     Index start = 0;
     for (std::size_t i = 0; i < sizes.size(); start += sizes[i++]) {
       if (pass.needs(i)) pass.send(i, joined_part(pass.grad(), d, start, sizes[i], stacks));
     }
-  });
+  };
+  return with_reach(Node::Reach::moved, record(op, result, inputs, {}, std::move(backward)));
 }
 
 /// An element of a braced list, which may mix tensors, parameters and expressions of one type.

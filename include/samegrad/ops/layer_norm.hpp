@@ -79,6 +79,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> record_layer_norm(const char* op, const Tensor<T,
                                                  bool centred) {
   using W = Wide<T>;
   const int kept = check_layer_norm(op, input.shape(), normalized, array_or_none(weight), array_or_none(bias), eps);
+  note_arguments(op, array_of(input), normalized, eps);
   const Array x = dense(array_of(input).axis < kept ? array_of(input) : gathered(op, array_of(input)));
   const Array w = dense(array_or_none(weight));
   const Array b = dense(array_or_none(bias));

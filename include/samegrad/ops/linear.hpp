@@ -34,6 +34,26 @@ SG_DETAIL_OUTLINE Array affine(const char* op, const Array& x, const Array& w, b
                    kernel);
 }
 
+/// dy^T x, laid out as `weight` is. If they were f16 before they were widened, a GPU may multiply them as TF32.
+template <class T, class D>
+Array linear_weight_gradient(const char* op, const Array& dy, const Array& x, const Form& weight,
+                             bool was_f16 = false) {
+  const int axis = axis_apart_from(dy, dy.rank() - 1);
+  if constexpr (std::same_as<T, f16>) {
+    if (axis >= 0) {
+      return linear_weight_gradient<float, D>(op, widened_array(dy), widened_array(x), weight, true);
+    }
+  }
+  const auto kernel = [&](const Shard& shard) {
+    const Array grad = as_matrix(shard.in(0));
+    const Array in = as_matrix(shard.in(1));
+    multiply<T>(Exec<D>{shard.device}, 1, grad.shape[1], in.shape[1], in.shape[0], transposed(matrix_operand<T>(grad)),
+                matrix_operand<T>(in), matrix_operand<T>(shard.out()), nullptr, was_f16);
+  };
+  return over_rows(op, {rows(dy, axis), rows(x, axis)}, new_addends(dy.kind, weight.shape).in_order(weight.order()),
+                   kernel);
+}
+
 /// `weight` is [out, in], and the shapes have been checked.
 template <class T, class D>
 SG_DETAIL_OUTLINE AnyTensor record_linear(const char* op, const AnyTensor& input, const AnyTensor& weight,
@@ -43,16 +63,7 @@ SG_DETAIL_OUTLINE AnyTensor record_linear(const char* op, const AnyTensor& input
   const auto backward = [op](Backward& pass) {
     const Array& dy = pass.grad();
     if (pass.needs(1)) {
-      const int axis = axis_apart_from(dy, dy.rank() - 1);
-      const Form& form = pass.form(1);
-      const auto kernel = [](const Shard& shard) {
-        const Array grad = as_matrix(shard.in(0));
-        const Array in = as_matrix(shard.in(1));
-        multiply<T>(Exec<D>{shard.device}, 1, grad.shape[1], in.shape[1], in.shape[0],
-                    transposed(matrix_operand<T>(grad)), matrix_operand<T>(in), matrix_operand<T>(shard.out()));
-      };
-      pass.send(1, over_rows(op, {rows(dy, axis), rows(pass.saved(0), axis)},
-                             new_addends(form.kind, form.shape).in_order(form.order()), kernel));
+      pass.send(1, linear_weight_gradient<T, D>(op, dy, pass.saved(0), pass.form(1)));
     }
     pass.send(2, dy);
     if (pass.needs(0)) pass.send(0, affine<T, D>(op, dy, pass.saved(1), false, no_array()));
@@ -75,8 +86,8 @@ inline Array transposed_matrices(const Array& a) {
 }
 
 /// a b, for broadcast batches of matrices. If the inner dimension is split, a gradient is left as addends.
-template <class T, class D>
-SG_DETAIL_OUTLINE Array batched_product(const Array& a, const Array& b, bool is_gradient) {
+template <class T, class D, bool skips_zeros = false>
+SG_DETAIL_OUTLINE Array batched_product(const Array& a, const Array& b, bool is_gradient, bool was_f16 = false) {
   const Shape batch = broadcast_shapes("matmul", batch_of(a.shape), batch_of(b.shape));
   const Shape shape = with_matrix(batch, a.shape[a.rank() - 2], b.shape.back());
   const int m = batch.rank();
@@ -89,6 +100,10 @@ SG_DETAIL_OUTLINE Array batched_product(const Array& a, const Array& b, bool is_
     left.axis = a.axis;
     output.axis = m;
   } else if (a_axis == m + 1 || (a.is_whole() && b_axis == m)) {
+    if constexpr (std::same_as<T, f16>) {
+      Array wide = batched_product<float, D>(widened_array(a), widened_array(b), is_gradient, true);
+      return wide.axis == addends ? wide : narrowed_to(a.kind, std::move(wide));
+    }
     left.axis = a.rank() - 1;
     right.axis = b.rank() - 2;
     output = is_gradient ? new_addends(a.kind, shape) : new_sum(a.kind, shape);
@@ -100,7 +115,7 @@ SG_DETAIL_OUTLINE Array batched_product(const Array& a, const Array& b, bool is_
     right = broadcast_rows(b, shape, axis);
     output.axis = axis;
   }
-  return over_rows("matmul", {left, right}, output, [](const Shard& shard) {
+  return over_rows("matmul", {left, right}, output, [&](const Shard& shard) {
     const Array& out = shard.out();
     const Shape part = batch_of(out.shape);
     const BatchRuns<3> runs(
@@ -108,10 +123,35 @@ SG_DETAIL_OUTLINE Array batched_product(const Array& a, const Array& b, bool is_
         INT32_MAX);
     for (Index i = 0; i < runs.size(); ++i) {
       const auto run = runs[i];
-      multiply<T>(Exec<D>{shard.device}, run.count, out.shape[part.rank()], out.shape.back(), shard.in(0).shape.back(),
-                  run.template of<T>(0, shard.in(0)), run.template of<T>(1, shard.in(1)), run.template of<T>(2, out));
+      const Exec<D> on{shard.device};
+      const auto operand = [&](std::size_t j) { return run.template of<T>(j, j < 2 ? shard.in(j) : out); };
+      const Index height = out.shape[part.rank()];
+      const Index depth = shard.in(0).shape.back();
+      if constexpr (skips_zeros) {
+        multiply_skipping_zeros<T>(on, run.count, height, out.shape.back(), depth, operand(0), operand(1), operand(2));
+      } else {
+        multiply<T>(on, run.count, height, out.shape.back(), depth, operand(0), operand(1), operand(2), nullptr,
+                    was_f16);
+      }
     }
   });
+}
+
+/// `skips_zeros` is as for `multiply_skipping_zeros`, for the product and for each gradient's left factor.
+template <class T, class D, bool skips_zeros = false>
+AnyTensor record_batched_product(const AnyTensor& left, const AnyTensor& right) {
+  const Array& a = array_of(left);
+  const Array& b = array_of(right);
+  const auto backward = [](Backward& pass) {
+    if (pass.needs(0)) {
+      pass.send(0, batched_product<T, D, skips_zeros>(pass.grad(), transposed_matrices(pass.saved(1)), true));
+    }
+    if (pass.needs(1)) {
+      pass.send(1, batched_product<T, D, skips_zeros>(transposed_matrices(pass.saved(0)), pass.grad(), true));
+    }
+  };
+  return record("matmul", batched_product<T, D, skips_zeros>(a, b, false), {left, right},
+                {only_if(tracks(right), a), only_if(tracks(left), b)}, backward);
 }
 
 SG_DETAIL_OUTLINE inline void check_matmul(const Shape& a, const Shape& b) {
@@ -136,12 +176,7 @@ SG_DETAIL_OUTLINE AnyTensor record_matmul(const AnyTensor& left, const AnyTensor
   if (a.rank() > 2 && b.rank() == 2 && b.is_whole() && a.axis != a.rank() - 1) {
     return record_linear<T, D>("matmul", left, views::transpose(right, 0, 1), {});
   }
-  const auto backward = [](Backward& pass) {
-    if (pass.needs(0)) pass.send(0, batched_product<T, D>(pass.grad(), transposed_matrices(pass.saved(1)), true));
-    if (pass.needs(1)) pass.send(1, batched_product<T, D>(transposed_matrices(pass.saved(0)), pass.grad(), true));
-  };
-  return record("matmul", batched_product<T, D>(a, b, false), {left, right},
-                {only_if(tracks(right), a), only_if(tracks(left), b)}, backward);
+  return record_batched_product<T, D>(left, right);
 }
 
 }  // namespace detail

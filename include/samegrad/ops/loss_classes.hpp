@@ -89,6 +89,8 @@ SG_DETAIL_OUTLINE AnyTensor record_label_loss(const ClassLoss& loss, const AnyTe
   if (labels.shape != shape) {
     fail(loss.op, "an input of shape ", x.shape, " needs labels of shape ", shape, ", got ", labels.shape);
   }
+  note_arguments(loss.op, x.is_split() ? x : labels, loss.ignore_index, static_cast<int>(loss.reduction),
+                 loss.smoothing);
   const int label_axis = axis_apart_from(x, d) >= 0 ? x.axis - (x.axis > d ? 1 : 0) : labels.axis;
   const int axis = label_axis + (label_axis >= d ? 1 : 0);
   const Shape order = with_fastest(row_major(x.rank()), d);

@@ -133,6 +133,7 @@ SG_DETAIL_OUTLINE AnyTensor record_loss(const LossTerms& terms, const AnyTensor&
   const Array& x = array_of(input);
   const Array& y = array_of(target);
   check_same_shape(op, x.shape, y.shape);
+  note_arguments(op, x.is_split() ? x : y, terms.divisor, terms.parameter);
   const Array* const inputs[] = {&x, &y, &terms.weights, &terms.parameters};
   const List<const Array*> used(inputs, count);
   const int axis = broadcast_axis(x.shape, used);

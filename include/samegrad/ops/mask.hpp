@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "samegrad/backend/portable/compact.hpp"
 #include "samegrad/backend/portable/scan.hpp"
 #include "samegrad/expr/operators.hpp"
 #include "samegrad/ops/take.hpp"
@@ -18,21 +19,21 @@ constexpr bool require_mask() {
   return std::same_as<ElementOf<M>, bool> && require_same_device<X, M>();
 }
 
-/// Turns the running count of marks into each row's place in the selection, or -1.
-struct PlaceOfRow {
-  const std::int64_t* marks;
-  std::int64_t* counts;
-
-  SG_HOST_DEVICE void operator()(Index i) const { counts[i] = marks[i] != 0 ? counts[i] - 1 : -1; }
-};
-
-struct RowOfPlace {
-  const std::int64_t* places;
-  std::int64_t* rows;
-
-  SG_HOST_DEVICE void operator()(Index i) const {
-    if (places[i] >= 0) rows[places[i]] = i;
+/// A dense, whole list of marks, with the running totals of its runs.
+template <class M, class D>
+struct CountedMarks {
+  explicit CountedMarks(const Array& list)
+      : marks{list.data<M>(), list.numel(), nullptr},
+        totals(new_array(kind_of<std::int64_t, D>, list.device, {marks.runs()})) {
+    const Exec<D> on{list.device};
+    auto* counts = totals.data<std::int64_t>();
+    for_each(on, marks.runs(), CountMarks<M>{marks, counts}, marks.run);
+    scan_lines(on, {1, marks.runs(), 1}, false, counts, counts);
+    marks.totals = counts;
   }
+
+  Marks<M> marks;
+  Array totals;
 };
 
 /// The form of a selection from `table`, given how many rows each of its shards keeps.
@@ -53,61 +54,72 @@ SG_DETAIL_OUTLINE inline Form selection_form(Form table, const Array& counts) {
   return table;
 }
 
-template <class T, class D>
-void take_rows_part(const Array& table, const Array& index, const Array& picks) {
-  const Lookup at{1, table.shape[0], index.numel(), product(table.shape, 1, table.rank()), true};
-  take_part<T, D>(at, table, index, picks);
+/// An uninitialised array of the rows of `table` that the dense list `marks`, which lies as it does, keeps.
+template <class M, class D>
+Array new_selection(const char* op, const Form& table, const Array& marks) {
+  const Array counts =
+      over_rows(op, {rows(marks, 0)}, new_per_shard(kind_of<std::int64_t, D>, {}), [](const Shard& shard) {
+        const Array totals = CountedMarks<M, D>(shard.in(0)).totals;
+        if (totals.numel() == 0) return fill_zero(shard.out());
+        copy_into(shard.out(), narrowed(totals, 0, totals.numel() - 1, 1));
+      });
+  return new_like(selection_form(table, counts), table.kind, row_major(table.rank()));
 }
+
+/// All three are dense, and lie on the same shards.
+template <class T, class D, bool back>
+void move_marked(const Array& marks, const Array& from, const Array& to) {
+  const Index columns = product(to.shape, 1, to.rank());
+  for_each_part(to, [&](std::size_t i) {
+    const CountedMarks<bool, D> counted(marks.parts()[i]);
+    const MoveMarked<T, back> move{counted.marks, columns, from.parts()[i].data<T>(), to.parts()[i].data<T>()};
+    for_each(Exec<D>{to.parts()[i].device}, counted.marks.runs() * columns, move, counted.marks.run);
+  });
+}
+
+/// `a`, gathered unless it is split along rows that exist.
+inline Array by_rows(const char* op, const Array& a) { return a.axis == 0 && a.shape[0] > 0 ? a : gathered(op, a); }
 
 /// The rows of `x` that the list `mask` marks. They stay on their shards.
 template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> marked_rows(const char* op, const Tensor<T, D>& x, const Tensor<bool, D>& mask) {
-  const Array marks = converted<std::int64_t, bool, D>(dense(array_of(mask)));
-  const auto numbered =
-      over_rows(op, {rows(marks, 0), rows(array_of(x), 0)},
-                {new_rows(marks.kind, marks.shape, 0), new_per_shard(marks.kind, {})}, [](const Shard& shard) {
-                  const Exec<D> on{shard.device};
-                  const Index n = shard.in(0).numel();
-                  if (n == 0) return fill_zero(shard.out(1));
-                  const auto* marked = shard.in(0).data<std::int64_t>();
-                  auto* counts = shard.out(0).data<std::int64_t>();
-                  scan_lines(on, {1, n, 1}, false, marked, counts);
-                  copy_into(shard.out(1), narrowed(shard.out(0), 0, n - 1, 1));
-                  for_each(on, n, PlaceOfRow{marked, counts});
-                });
-  const Array& places = numbered[0];
-  const Array table = dense(lying_as(op, array_of(x), places));
-  const Array out = new_like(selection_form(table, numbered[1]), table.kind, row_major(table.rank()));
-  for_each_part(out, [&](std::size_t i) {
-    const Array& part = out.parts()[i];
-    const Array index = new_array(marks.kind, part.device, {part.shape[0]});
-    for_each(Exec<D>{part.device}, places.parts()[i].numel(),
-             RowOfPlace{places.parts()[i].data<std::int64_t>(), index.data<std::int64_t>()});
-    take_rows_part<T, D>(table.parts()[i], index, part);
-  });
-  return Tensor<T, D>(record(op, out, {x}, {places}, [](Backward& pass) {
-    const Array grad = dense(pass.grad());
-    Form form = pass.saved(0);
-    form.shape = pass.form(0).shape;
-    const Array spread = new_like(form, grad.kind, row_major(form.rank()));
-    for_each_part(spread, [&](std::size_t i) {
-      take_rows_part<T, D>(grad.parts()[i], pass.saved(0).parts()[i], spread.parts()[i]);
-    });
-    pass.send(0, spread);
-  }));
+  check_same_device(op, array_of(x), array_of(mask));
+  const Array lead = by_rows(op, mask.is_split() ? array_of(mask) : array_of(x));
+  const Array table = dense(lying_as(op, array_of(x), lead));
+  Array marks = dense(lying_as(op, array_of(mask), lead));
+  if (tracks(x)) marks = copy_of(marks, {0});  // the caller may go on to change the mask
+  const Array out = new_selection<bool, D>(op, table, marks);
+  move_marked<T, D, false>(marks, table, out);
+  if constexpr (Floating<T>) {
+    return Tensor<T, D>(record(op, out, {x}, {marks}, [](Backward& pass) {
+      Form form = pass.saved(0);
+      form.shape = pass.form(0).shape;
+      const Array spread = new_like(form, pass.grad().kind, row_major(form.rank()));
+      move_marked<T, D, true>(pass.saved(0), dense(pass.grad()), spread);
+      pass.send(0, spread);
+    }));
+  } else {
+    return wrap<T, D>(out);
+  }
 }
 
-/// Entry i of the matrix [elements, dimensions] that holds the position of each element of `shape`.
-struct Coordinate {
-  Shape shape;
-
-  SG_HOST_DEVICE Index operator()(Index i) const {
-    Index rest = i / shape.rank();
-    const Index dim = i % shape.rank();
-    for (Index d = shape.rank() - 1; d > dim; --d) rest /= shape[d];
-    return rest % shape[dim];
-  }
-};
+template <class T, class D>
+SG_DETAIL_OUTLINE Array marked_positions(const Array& a) {
+  constexpr const char* op = "nonzero";
+  const Array marks = dense(by_rows(op, reshaped(op, a, {a.numel()})));
+  Form table = marks;
+  table.kind = kind_of<std::int64_t, D>;
+  table.shape.push_back(a.rank());
+  Array out = new_selection<T, D>(op, table, marks);
+  for_each_part(out, [&](std::size_t i) {
+    const CountedMarks<T, D> counted(marks.parts()[i]);
+    const Index first =
+        marks.is_split() ? marks.partition->begin(marks.group().first_local() + static_cast<int>(i)) : 0;
+    for_each(Exec<D>{out.parts()[i].device}, counted.marks.runs(),
+             LocateMarks<T>{counted.marks, a.shape, first, out.parts()[i].data<std::int64_t>()}, counted.marks.run);
+  });
+  return out;
+}
 
 struct InTriangle {
   bool lower;
@@ -134,6 +146,7 @@ template <TensorLike X, TensorLike M, detail::Number S>
 detail::TensorOf<X> masked_fill(const X& x, const M& mask, S value) {
   if constexpr (detail::indexing::require_mask<X, M>()) {
     detail::check_broadcasts_to("masked_fill", mask.shape(), x.shape());
+    detail::to_element<detail::ElementOf<X>>("masked_fill", value);
     return where(mask, value, x);
   } else {
     return {};
@@ -155,12 +168,9 @@ detail::TensorOf<X> masked_select(const X& x, const M& mask) {
 /// The position of each element that is not 0, as [count, x.dim()], in row-major order. The host waits for the count.
 template <TensorLike X>
 Tensor<std::int64_t, detail::DeviceOf<X>> nonzero(const X& x) {
-  namespace ix = detail::indexing;
   using D = detail::DeviceOf<X>;
-  const Tensor<bool, D> marks = cast<bool>(x).flatten();
-  const detail::Array places =
-      ix::tabulated<std::int64_t, D>(array_of(marks).device, {x.numel(), x.dim()}, ix::Coordinate{x.shape()});
-  return ix::marked_rows("nonzero", detail::wrap<std::int64_t, D>(places), marks);
+  return detail::wrap<std::int64_t, D>(
+      detail::indexing::marked_positions<detail::ElementOf<X>, D>(array_of(detail::evaluated(x))));
 }
 
 /// Each matrix in the last two dimensions, with zeros above a diagonal: 0 is the main one, and 1 the one above it.

@@ -31,6 +31,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> framed(const char* op, const Tensor<T, D>& x, con
     return a;
   };
   const Array& a = array_of(x);
+  note_arguments(op, a, start, convert<double>(value));
   const int axis = a.is_split() && a.shape[a.axis] == shape[a.axis] ? a.axis : unsplit;
   const Array out =
       over_rows(op, {rows(a, axis)}, new_rows(a.kind, shape, axis).in_order(result_order(a)),
@@ -41,7 +42,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> framed(const char* op, const Tensor<T, D>& x, con
 template <class T>
 bool can_hold(double value) {
   if constexpr (Floating<T>) {
-    return true;
+    return !overflows<T>(value);
   } else {
     using Limits = std::numeric_limits<T>;
     return value == std::floor(value) && value >= Limits::min() && value < std::ldexp(1.0, Limits::digits);
@@ -90,9 +91,9 @@ SG_DETAIL_OUTLINE Tensor<T, D> pad_tensor(Tensor<T, D> x, const std::vector<Inde
     } else if (options.mode == PadMode::circular) {
       if (kept == 0 && shape[d] > 0) fail("pad", "nothing is left of dimension ", d, " of ", x.shape(), " to repeat");
       remapper.x = remapper.x.narrow(d, cut, kept);
-      remapper.apply(d, shape[d], Source::wrapped, start[d]);
+      remapper.apply(d, shape[d], Remap::wrapped, start[d]);
     } else {
-      remapper.apply(d, shape[d], options.mode == PadMode::reflect ? Source::reflected : Source::clamped, before);
+      remapper.apply(d, shape[d], options.mode == PadMode::reflect ? Remap::reflected : Remap::clamped, before);
     }
   }
   return constant ? framed("pad", x, start, shape, convert<T>(options.value)) : remapper.result();

@@ -126,21 +126,36 @@ std::array<Array, 2> pooled(const char* op, const PoolShape& shape, const Array&
                    kernel);
 }
 
+/// The kernel adds overlapping windows in the result's own dtype, so long sums are given a wider one.
+template <class T, class D, bool is_max>
+Array unpooled(const char* op, const PoolShape& shape, const Array& dy, const Array& winners, const Shape& input) {
+  if constexpr (Half16<T> || (std::same_as<T, float> && !is_max)) {
+    using Wider = std::conditional_t<Half16<T>, float, double>;
+    if (shape.height.overlap() * shape.width.overlap() > (Half16<T> ? 4 : 64)) {
+      return converted<T, Wider, D>(unpooled<Wider, D, is_max>(op, shape, converted<Wider, T, D>(dy), winners, input));
+    }
+  }
+  const auto kernel = [&](const Shard& s) {
+    for_each_row(Exec<D>{s.device}, s.in(0).shape[0] * shape.height.input,
+                 PoolBackward<T, is_max>{shape, s.in(0).data<T>(), s.in(1).data(), s.out().data<T>()},
+                 2 * shape.width.input * shape.channels);
+  };
+  return over_rows(op, {rows(dy, 0), rows(winners, 0)}, new_rows(dy.kind, input, 0).in_order(channels_last(4)), kernel);
+}
+
 template <class T, class D, bool is_max>
 SG_DETAIL_OUTLINE AnyTensor record_pool(const Pooling& pooling, const AnyTensor& input) {
   const char* op = pooling.op;
   const PoolShape shape = pool_shape(pooling, array_of(input).shape);
+  for (const PoolAxis& axis : {shape.height, shape.width}) {
+    note_arguments(op, array_of(input), axis.kernel, axis.stride, axis.padding, axis.dilation, shape.count_include_pad,
+                   shape.divisor_override);
+  }
   const auto [y, winners] =
       pooled<T, D, is_max>(op, shape, dense(array_of(input), channels_last(4)), is_max && tracks(input));
   return record(op, y, {input}, {winners}, [op, shape](Backward& pass) {
-    const Array dy = dense(pass.grad(), channels_last(4));
-    const auto kernel = [&](const Shard& s) {
-      for_each_row(Exec<D>{s.device}, s.in(0).shape[0] * shape.height.input,
-                   PoolBackward<T, is_max>{shape, s.in(0).data<T>(), s.in(1).data(), s.out().data<T>()},
-                   2 * shape.width.input * shape.channels);
-    };
-    pass.send(0, over_rows(op, {rows(dy, 0), rows(pass.saved(0), 0)},
-                           new_rows(dy.kind, pass.form(0).shape, 0).in_order(channels_last(4)), kernel));
+    pass.send(
+        0, unpooled<T, D, is_max>(op, shape, dense(pass.grad(), channels_last(4)), pass.saved(0), pass.form(0).shape));
   });
 }
 

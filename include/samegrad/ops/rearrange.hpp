@@ -3,28 +3,26 @@
 
 #include <cstdint>
 
+#include "samegrad/backend/portable/remap.hpp"
 #include "samegrad/ops/take.hpp"
 
 namespace samegrad {
 namespace detail::indexing {
 
-/// Which of a dimension's elements goes to position i of the result.
-struct Source {
-  enum Rule : std::uint8_t { wrapped, reflected, clamped, reversed, stretched };
-
-  Rule rule;
-  Index extent;
-  Index amount;  ///< where the first element goes; if `stretched`, how often each appears
-
-  SG_HOST_DEVICE Index operator()(Index i) const {
-    if (rule == reversed) return extent - 1 - i;
-    if (rule == stretched) return i / amount;
-    const Index j = i - amount;
-    if (rule == wrapped) return (j % extent + extent) % extent;
-    if (rule == reflected) return j < 0 ? -j : lesser(j, 2 * (extent - 1) - j);
-    return j < 0 ? 0 : lesser(j, extent - 1);
-  }
-};
+/// Runs `Kernel` along `dim`, which it makes `length` long.
+template <template <class> class Kernel, class T, class D>
+SG_DETAIL_OUTLINE Array remapped(const char* op, const Array& source, int dim, const Remap& remap, Index length) {
+  const Shape order = result_order(source);
+  const Array a = dense(source, order);
+  const int axis = axis_apart_from(a, dim);
+  note_arguments(op, a, dim, static_cast<int>(remap.rule), remap.amount);
+  const RowOutput output = new_rows(a.kind, with_extent(a.shape, dim, length), axis).in_order(order);
+  return over_rows(op, {rows(a, axis)}, output, [&](const Shard& shard) {
+    const Lines lines = lines_of(shard.in(0).shape, order, dim);
+    const Lookup at{lines.outer, remap.extent, remap.length, lines.inner, true};
+    run_lookup(Exec<D>{shard.device}, Kernel<T>{at, remap, shard.in(0).data<T>(), shard.out().data<T>()});
+  });
+}
 
 /// Rearranges one dimension after another. The result never shares memory with the input.
 template <class T, class D>
@@ -33,17 +31,24 @@ struct Remapper {
   Tensor<T, D> x;
   bool copied = false;
 
-  SG_DETAIL_OUTLINE void apply(int dim, Index length, Source::Rule rule, Index amount = 0) {
+  SG_DETAIL_OUTLINE void apply(int dim, Index length, Remap::Rule rule, Index amount = 0) {
     check_shape(op, with_extent(x.shape(), dim, length));
-    const Array index = tabulated<std::int64_t, D>(array_of(x).device, {length}, Source{rule, x.size(dim), amount});
-    x = take({op, dim, true}, x, index);
+    const Remap remap{rule, x.size(dim), length, amount};
+    const Array out = remapped<RemapColumns, T, D>(op, array_of(x), dim, remap, length);
+    if constexpr (Floating<T>) {
+      x = Tensor<T, D>(record(op, out, {x}, {}, [name = op, dim, remap](Backward& pass) {
+        pass.send(0, remapped<UnmapColumns, T, D>(name, pass.grad(), dim, remap, remap.extent));
+      }));
+    } else {
+      x = wrap<T, D>(out);
+    }
     copied = true;
   }
 
-  void repeat(int dim, Index times, Source::Rule rule) {
+  void repeat(int dim, Index times, Remap::Rule rule) {
     if (times < 0) fail(op, "the number of repeats cannot be negative, got ", times);
     check_shape(op, {x.size(dim), times});
-    if (times != 1) apply(dim, x.size(dim) * times, rule, rule == Source::stretched ? times : 0);
+    if (times != 1) apply(dim, x.size(dim) * times, rule, rule == Remap::stretched ? times : 0);
   }
 
   Tensor<T, D> result() const { return copied ? x : x.clone(); }
@@ -81,7 +86,7 @@ detail::TensorOf<X> flip(const X& x, const Shape& dims) {
     const int d = detail::wrap_any_dim("flip", dim, x.shape());
     if ((seen >> d & 1U) != 0) detail::fail("flip", dims, " names a dimension of ", x.shape(), " twice");
     seen |= 1U << d;
-    if (x.dim() > 0) out.apply(d, x.size(d), detail::indexing::Source::reversed);
+    if (x.dim() > 0) out.apply(d, x.size(d), detail::Remap::reversed);
   }
   return out.result();
 }
@@ -93,7 +98,7 @@ detail::TensorOf<X> roll(const X& x, const Shape& shifts, const Shape& dims) {
   detail::indexing::Remapper<detail::ElementOf<X>, detail::DeviceOf<X>> out{"roll", x};
   for (int i = 0; i < dims.rank(); ++i) {
     const int d = detail::wrap_dim("roll", dims[i], x.shape());
-    if (x.size(d) > 0) out.apply(d, x.size(d), detail::indexing::Source::wrapped, shifts[i] % x.size(d));
+    if (x.size(d) > 0) out.apply(d, x.size(d), detail::Remap::wrapped, shifts[i] % x.size(d));
   }
   return out.result();
 }
@@ -110,7 +115,7 @@ detail::TensorOf<X> repeat(const X& x, const Shape& repeats) {
   if (repeats.rank() < x.dim()) detail::fail("repeat", repeats, " needs an entry for each dimension of ", x.shape());
   detail::indexing::Remapper<detail::ElementOf<X>, detail::DeviceOf<X>> out{"repeat", x};
   while (out.x.dim() < repeats.rank()) out.x = out.x.unsqueeze(0);
-  for (int d = repeats.rank() - 1; d >= 0; --d) out.repeat(d, repeats[d], detail::indexing::Source::wrapped);
+  for (int d = repeats.rank() - 1; d >= 0; --d) out.repeat(d, repeats[d], detail::Remap::wrapped);
   return out.result();
 }
 
@@ -118,7 +123,7 @@ detail::TensorOf<X> repeat(const X& x, const Shape& repeats) {
 template <TensorLike X>
 detail::TensorOf<X> repeat_interleave(const X& x, std::int64_t repeats, std::int64_t dim) {
   detail::indexing::Remapper<detail::ElementOf<X>, detail::DeviceOf<X>> out{"repeat_interleave", x};
-  out.repeat(detail::wrap_dim(out.op, dim, x.shape()), repeats, detail::indexing::Source::stretched);
+  out.repeat(detail::wrap_dim(out.op, dim, x.shape()), repeats, detail::Remap::stretched);
   return out.result();
 }
 

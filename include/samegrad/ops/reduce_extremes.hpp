@@ -19,22 +19,27 @@ inline ReducedShape plan_extreme(const char* op, const Shape& shape, const Shape
   return plan;
 }
 
-template <class Reducer, class T, class D>
+template <class Reducer, class T, class D, class Read = CopyFunctor<Arithmetic<T>, T>>
 Array fold(const char* op, const Array& a, const ReducedShape& plan, RowOutput::Rule across_rows) {
   return reduce_elements(op, kind_of<typename Reducer::Result, D>, a.shape, plan, {&a}, across_rows,
                          [&](int device, const Shape& part, std::span<Strided> operands) {
-                           reduce(Exec<D>{device}, Reducer{}, CopyFunctor<Arithmetic<T>, T>{}, part, plan.dims,
-                                  operands);
+                           reduce(Exec<D>{device}, Reducer{}, Read{}, part, plan.dims, operands);
                          });
+}
+
+/// The extremes of what `Read` makes of the elements, in the shape `plan.kept`.
+template <bool largest, class T, class D, class Read = CopyFunctor<Arithmetic<T>, T>>
+Array fold_extremes(const char* op, const Array& a, const ReducedShape& plan) {
+  using Reducer = ExtremeReducer<Arithmetic<T>, T, largest>;
+  const Array kept = fold<Reducer, T, D, Read>(op, a, plan, RowOutput::Rule::per_shard);
+  return kept.shape == plan.kept ? kept : fold<Reducer, T, D, Read>(op, kept, plan, RowOutput::Rule::per_shard);
 }
 
 template <bool largest, class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> extreme(const char* op, const Tensor<T, D>& x, const Shape& dims, bool keepdim) {
-  using Reducer = ExtremeReducer<Arithmetic<T>, T, largest>;
   const Array& a = array_of(x);
   const ReducedShape plan = plan_extreme(op, a.shape, dims, keepdim);
-  Array kept = fold<Reducer, T, D>(op, a, plan, RowOutput::Rule::per_shard);
-  if (kept.shape != plan.kept) kept = fold<Reducer, T, D>(op, kept, plan, RowOutput::Rule::per_shard);
+  const Array kept = fold_extremes<largest, T, D>(op, a, plan);
   const Array result = reshaped(op, kept, plan.result);
   if constexpr (Floating<T>) {
     return Tensor<T, D>(record(op, result, {x}, {a, kept}, [op, dims](Backward& pass) {

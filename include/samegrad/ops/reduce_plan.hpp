@@ -59,6 +59,10 @@ SG_DETAIL_OUTLINE inline Array reduce_elements(const char* op, const Kind* kind,
                          plan.has(axis) ? across_rows : RowOutput::Rule::by_rows, axis};
   Array result;
   over_elements(op, shape, axis, inputs, {&output, 1}, {&result, 1}, kernel);
+  if (plan.has(0) && shape.rank() > 0 &&
+      std::none_of(inputs.begin(), inputs.end(), [](auto* a) { return a->is_split(); })) {
+    note_statistic(result, shape[0]);
+  }
   return result;
 }
 

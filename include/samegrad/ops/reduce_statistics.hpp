@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "samegrad/expr/functions.hpp"
 #include "samegrad/ops/reduce_extremes.hpp"
+#include "samegrad/tensor/factories.hpp"
 
 namespace samegrad {
 
@@ -18,6 +20,10 @@ struct VarianceOptions {
 // A power whose gradient at zero is zero, as that of a norm is taken to be.
 // clang-format off
 SG_DETAIL_SCALAR_FUNCTION(root, floats, uniform_power(a, b), a == 0 ? K(0) : g * b * uniform_power(a, b - 1), K(0), K(0))
+// Likewise a logarithm, so that logsumexp has a finite gradient where every term is minus infinity.
+SG_DETAIL_SCALAR_FUNCTION(log_of_sum, floats, math::log(a), a == 0 ? K(0) : g / a, K(0), K(0))
+// `a` if it is finite, not 0, and outside the range from `b` to `c`; and otherwise 1.
+SG_DETAIL_SCALAR_FUNCTION(unit, floats, (a > 0 && a < b) || (a > c && a < K(__builtin_huge_val())) ? a : K(1), K(0), K(0), K(0))
 // clang-format on
 
 namespace detail {
@@ -29,25 +35,58 @@ auto widened(const X& x) {
   return cast<Wide<ElementOf<X>>>(x);
 }
 
+template <class T>
+struct MagnitudeFunctor {
+  using Compute = T;
+  using Inputs = Types<T>;
+  using Outputs = Types<T>;
+  static constexpr bool simd = true;
+
+  template <class V>
+  SG_HOST_DEVICE void operator()(const V* in, V* out) const {
+    out[0] = math::fabs(in[0]);
+  }
+};
+
+/// What to divide by before taking powers `p`, in the shape `plan.kept`: the magnitude whose power is the largest, if
+/// that would overflow or vanish, and otherwise 1.
+template <class T, class D>
+Tensor<T, D> unit_for_powers(const char* op, const Tensor<T, D>& x, const ReducedShape& plan, double p) {
+  if (plan.count == 0) return ones<T>(plan.kept, x.device());
+  const Array& a = array_of(x);
+  const Array size = p > 0 ? fold_extremes<true, T, D, MagnitudeFunctor<T>>(op, a, plan)
+                           : fold_extremes<false, T, D, MagnitudeFunctor<T>>(op, a, plan);
+  const double most = std::exp2(std::numeric_limits<T>::max_exponent * std::min(0.625 / std::abs(p), 0.99));
+  return expression<fn::unit_fn>(wrap<T, D>(size), 1 / most, most);
+}
+
+/// The variance, or its root.
 template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> variance(const char* op, const Tensor<T, D>& x, const Shape& dims,
-                                        VarianceOptions options) {
-  const auto count = static_cast<double>(ReducedShape(op, x.shape(), dims, false).count);
+                                        VarianceOptions options, bool root) {
+  const ReducedShape plan(op, x.shape(), dims, options.keepdim);
+  // No more than it takes, since the variance's gradient passes through the unit's square.
+  Tensor<T, D> unit = pow(unit_for_powers(op, x, plan, 2), 0.75);
+  if (!root) unit = clamp_min(unit, 1);
   // The deviations add up to zero, so the mean has no part in the gradient.
-  return sum(square(x - mean(x.detach(), dims, true)), dims, options.keepdim) /
-         std::max(count - options.correction, 0.0);
+  const Tensor<T, D> squares = sum(square((x - mean(x.detach(), dims, true)) / unit), dims, options.keepdim);
+  const double count = std::max(static_cast<double>(plan.count) - options.correction, 0.0);
+  unit = unit.reshape(plan.result);
+  if (root) return expression<fn::root_fn>(squares / count, 0.5) * unit;
+  return squares / count * unit * unit;
 }
 
 template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> vector_norm(const Tensor<T, D>& x, double p, const Shape& dims, bool keepdim) {
-  const ReducedShape checked("norm", x.shape(), dims, keepdim);
+  const ReducedShape plan("norm", x.shape(), dims, keepdim);
   if (std::isnan(p)) fail("norm", "p cannot be NaN");
   if (std::isinf(p)) {
     const Tensor<T, D> size = abs(x);
     return p > 0 ? extreme<true>("norm", size, dims, keepdim) : extreme<false>("norm", size, dims, keepdim);
   }
   if (p == 0) return sum(where(x == 0, abs(x), 1), dims, keepdim);
-  return expression<fn::root_fn>(sum(pow(abs(x), p), dims, keepdim), 1 / p);
+  const Tensor<T, D> unit = unit_for_powers("norm", x, plan, p);
+  return expression<fn::root_fn>(sum(pow(abs(x / unit), p), dims, keepdim), 1 / p) * unit.reshape(plan.result);
 }
 
 template <class T, class D>
@@ -56,7 +95,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> log_sum_exp(const Tensor<T, D>& x, const Shape& d
   if (plan.count == 0) return log(sum(x, dims, keepdim));
   const Tensor<T, D> top = amax(x.detach(), dims, true);
   const Tensor<T, D> shift = where(isinf(top), 0, top);
-  return log(sum(exp(x - shift), dims, keepdim)) + shift.reshape(plan.result);
+  return expression<fn::log_of_sum_fn>(sum(exp(x - shift), dims, keepdim)) + shift.reshape(plan.result);
 }
 
 }  // namespace detail
@@ -64,13 +103,12 @@ SG_DETAIL_OUTLINE Tensor<T, D> log_sum_exp(const Tensor<T, D>& x, const Shape& d
 /// Over one dimension, several or, by default, all.
 template <TensorLike X>
 detail::TensorOf<X> var(const X& x, const Shape& dims = {}, VarianceOptions options = {}) {
-  return cast<detail::ElementOf<X>>(detail::variance("var", detail::widened(x), dims, options));
+  return cast<detail::ElementOf<X>>(detail::variance("var", detail::widened(x), dims, options, false));
 }
 
 template <TensorLike X>
 detail::TensorOf<X> std(const X& x, const Shape& dims = {}, VarianceOptions options = {}) {
-  return cast<detail::ElementOf<X>>(
-      detail::expression<detail::fn::root_fn>(detail::variance("std", detail::widened(x), dims, options), 0.5));
+  return cast<detail::ElementOf<X>>(detail::variance("std", detail::widened(x), dims, options, true));
 }
 
 /// The vector p-norm, where `p` may be 0 or infinite.

@@ -57,6 +57,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> run_sum(const SumRequest& request, const Shape& s
                                        const void* constants, SumKernel kernel, Ref<Node> source) {
   const ReducedShape plan(request.op, shape, request.dims, request.keepdim);
   const double divisor = request.averages ? static_cast<double>(plan.count) : 1;
+  note_arguments(request.op, *inputs[0], divisor);
   const Array wide = reduce_elements(request.op, kind_of<Wide<T>, D>, shape, plan, inputs, RowOutput::Rule::summed,
                                      [&](int device, const Shape& part, std::span<Strided> operands) {
                                        kernel(constants, divisor, device, part, plan.dims, operands);

@@ -17,11 +17,13 @@ SG_DETAIL_OUTLINE AnyTensor record_softmax(const char* op, const AnyTensor& inpu
   const Index columns = std::max<Index>(x.rank() == 0 ? 1 : x.shape[d], 1);
   const Shape order = with_fastest(x.order(), d);
   const int axis = axis_apart_from(x, d);
+  note_arguments(op, x, d);
   const Array y = over_rows(op, {rows(x, axis)}, new_rows(x.kind, x.shape, axis).in_order(order), [&](const Shard& s) {
     const Array in = dense(s.in(0), order);
     for_each_row(Exec<D>{s.device}, in.numel() / columns,
                  SoftmaxForward<T>{columns, variant, in.data<T>(), s.out().data<T>()}, 8 * columns);
   });
+  if (d == 0 && x.is_whole()) note_rows_mixed(y);
   return record(op, y, {input}, {y}, [=](Backward& pass) {
     const Array& out = pass.saved(0);
     const auto kernel = [&](const Shard& s) {

@@ -31,6 +31,7 @@ template <class T, class D>
 SG_DETAIL_OUTLINE Array sorted_positions(const char* op, const Array& source, int dim, Index keep, bool descending) {
   const Array a = dense(source);
   const int axis = axis_apart_from(a, dim);
+  note_arguments(op, a, dim, descending);
   const RowOutput output = new_rows(kind_of<std::int64_t, D>, with_extent(a.shape, dim, keep), axis);
   return over_rows(op, {rows(a, axis)}, output, [&](const Shard& shard) {
     const Exec<D> on{shard.device};

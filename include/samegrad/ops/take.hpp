@@ -123,10 +123,13 @@ SG_DETAIL_OUTLINE Array take_array(const Pick& pick, const Array& source, const 
 /// A table of `shape`. If picks of several shards can meet in it, the result lies as addends.
 template <class T, class D>
 SG_DETAIL_OUTLINE Array sum_array(const Pick& pick, const Array& source, const Array& index, const Shape& shape) {
+  const int axis = source.is_split() ? source.axis : pick.axis_from(index);
+  const int table_axis = pick.table_axis(axis, index);
+  if constexpr (std::same_as<T, f16>) {
+    if (axis >= 0 && table_axis < 0) return sum_array<float, D>(pick, widened_array(source), index, shape);
+  }
   const Shape order = pick.order(source, index, shape.rank());
   const Array picks = dense(source, pick.order(source, index, source.rank()));
-  const int axis = picks.is_split() ? picks.axis : pick.axis_from(index);
-  const int table_axis = pick.table_axis(axis, index);
   const RowOutput output = table_axis >= 0 ? new_rows(picks.kind, shape, table_axis) : new_addends(picks.kind, shape);
   const auto kernel = [&](const Shard& shard) {
     sum_picks(Exec<D>{shard.device}, pick.lookup(shard.out().shape, order, shard.in(1).shape), pick.skipped,
@@ -140,6 +143,8 @@ SG_DETAIL_OUTLINE Array sum_array(const Pick& pick, const Array& source, const A
 template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> take(const Pick& pick, const Tensor<T, D>& table, const Array& index) {
   const Array picks = take_array<T, D>(pick, array_of(table), index);
+  note_arguments(pick.op, picks, pick.dim, pick.skipped);
+  if (pick.dim == 0) set_history(picks, {});  // the ranks may each pick their own rows of one table
   if constexpr (Floating<T>) {
     return Tensor<T, D>(record(pick.op, picks, {table}, {index}, [pick](Backward& pass) {
       pass.send(0, sum_array<T, D>(pick, pass.grad(), pass.saved(0), pass.form(0).shape));
@@ -155,7 +160,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> sum_into(const Pick& pick, const Tensor<T, D>& pi
   // Shards' sums can only be added up in a dtype that has an `add` kernel.
   using Sum = std::conditional_t<Floating<T>, T, std::int64_t>;
   Array table = sum_array<Sum, D>(pick, converted<Sum, T, D>(array_of(picks)), index, shape);
-  if (table.axis == addends) table = sum_of_addends(pick.op, std::move(table));
+  if (table.axis == addends) table = narrowed_to(kind_of<Sum, D>, sum_of_addends(pick.op, std::move(table)));
   if constexpr (Floating<T>) {
     return Tensor<T, D>(record(pick.op, table, {picks}, {index}, [pick](Backward& pass) {
       pass.send(0, take_array<T, D>(pick, pass.grad(), pass.saved(0)));

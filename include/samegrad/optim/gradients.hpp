@@ -48,7 +48,9 @@ struct LossScale : Counted {
 /// Null if absent.
 inline const Array* gradient_of(const AnyTensor& parameter) {
   Leaf* leaf = leaf_of(parameter);
-  return leaf != nullptr ? leaf->gradient() : nullptr;
+  if (leaf == nullptr) return nullptr;
+  const Ref<Variable>& gradient = leaf->gradient();
+  return gradient ? &gradient->array : nullptr;
 }
 
 /// The tag that all the gradients have, or null. Throws if it cannot say what their true values are.
@@ -88,7 +90,10 @@ SG_DETAIL_OUTLINE std::vector<GradientTasks> gradient_tasks(std::span<const Name
   for (const NamedTensor& parameter : parameters) {
     const Array* gradient = gradient_of(parameter.tensor);
     if (gradient == nullptr) continue;
-    if (to_write) gradient->mark_written();
+    if (to_write) {
+      gradient->mark_written();
+      leaf_of(parameter.tensor)->has_local_term = true;
+    }
     std::size_t d = 0;
     while (d < devices.size() && devices[d].device != gradient->device) ++d;
     if (d == devices.size()) devices.push_back({gradient->device, {}});

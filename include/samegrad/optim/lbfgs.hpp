@@ -70,6 +70,7 @@ class LbfgsState final : public OptimizerState {
         return closure();
       }();
       if (loss_scale_of(name, parameters) != nullptr) fail(name, "the closure's loss must not be scaled");
+      meet_ranks(Fingerprint().add(loss));
       const Flat gradient = joined(gradient_of);
       return {0, o.maximize ? -loss : loss, 0, array_of(o.maximize ? Flat(-gradient) : gradient)};
     };

@@ -82,7 +82,8 @@ class TypedRuleState final : public RuleState {
       for (std::size_t k = 0; k != fused_states<Rule>; ++k) tasks_[i].data[2 + k] = m.entry->state[k].data();
       if constexpr (Half16<T>) tasks_[i].data[Pass::last] = m.parameter->data();
     }
-    const Pass pass{static_cast<const Options*>(batch.options_on_device), batch.verdict, batch.max_value};
+    const Pass pass{static_cast<const Options*>(batch.options_on_device), batch.verdict, batch.max_value,
+                    Runtime<D>::fault_flag()};
     if constexpr (Layerwise<Rule>) {
       update_layers(batch, pass);
     } else {
@@ -103,7 +104,7 @@ class TypedRuleState final : public RuleState {
       moves.push_back(
           {tasks_[i].count, tasks_[i].slot, {m.weight(), direction, Half16<T> ? m.parameter->data() : nullptr}});
       // A skipped pass writes nothing, and `refine` still runs.
-      if (Refines<Rule> && batch.verdict != nullptr) fill_zero(directions.back());
+      if (Refines<Rule> && (batch.verdict != nullptr || pass.fault != nullptr)) fill_zero(directions.back());
     }
     multi_tensor(on, pass, tasks_);
     if constexpr (Refines<Rule>) {
@@ -153,23 +154,24 @@ class Optimizer : public OptimizerBase {
   /// Updates each parameter that has a gradient. Throws, and updates none, if a `Parameter` has been destroyed or
   /// replaced, an option has become invalid, or the gradients belong to a `GradScaler`.
   void step() {
-    rule_state().begin_unscaled_step();
+    rule_state().begin_unscaled_step({});
     rule_state().finish_step(nullptr, Clip{}.max_value);
   }
 
   /// The same, with the gradients clipped as they are read. They are not written.
   void step(const Clip& clip) {
     detail::check_clip(state().name, clip);
-    rule_state().begin_unscaled_step();
+    rule_state().begin_unscaled_step(clip);
     if (clip.max_norm == Clip{}.max_norm) return rule_state().finish_step(nullptr, clip.max_value);
     const detail::Measurement measured = detail::measure<T, D>(state().parameters, nullptr, clip);
     rule_state().finish_step(&measured, clip.max_value);
   }
 
   /// The true norm of the gradients before clipping, if the last step had a `max_norm` or a scaler.
-  std::optional<Tensor<detail::Wide<T>, D>> grad_norm() const {
-    if (!rule_state().last_norm.defined()) return std::nullopt;
-    return detail::wrap<detail::Wide<T>, D>(rule_state().last_norm);
+  const detail::OptionalTensor<Tensor<detail::Wide<T>, D>> grad_norm() const {
+    const detail::Array& norm = rule_state().last_norm;
+    return {norm.defined() ? detail::wrap<detail::Wide<T>, D>(norm) : Tensor<detail::Wide<T>, D>{},
+            "grad_norm: there is none, since the last step had no max_norm and no scaler"};
   }
 
   /// They may be changed between steps, and the next step checks them. The reference lasts as long as the optimizer.

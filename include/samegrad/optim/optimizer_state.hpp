@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
 #include <optional>
 #include <set>
 #include <span>
@@ -56,6 +57,14 @@ class OptimizerState {
   struct Group {
     OptionBytes options;                 // never reallocated: users hold references into it
     std::optional<double> initial_lr{};  // as a scheduler first found it
+    bool is_scheduled = false;
+    /// For a group that was made under a schedule, until that next moves: the rate that it took from group 0.
+    std::optional<double> inherited_lr{};
+    /// It was given a rate of its own while a schedule had scaled the others'.
+    bool joined_mid_schedule = false;
+    /// The rate that a load gave it, and the one that it had before.
+    std::optional<std::pair<double, double>> loaded_lr{};
+    bool knows_initial_lr = true;  // a state from a run with no schedule, or of version 1, does not say
   };
 
   template <class Options>
@@ -74,6 +83,9 @@ class OptimizerState {
   std::vector<NamedTensor> parameters;
   std::vector<std::size_t> group_of;  // each parameter
   std::vector<Group> groups;
+  /// Until the next step: how a schedule that has been restored puts its rates back after a load.
+  std::function<void(OptimizerState&)> after_load;
+  int loads = 0;
 
   std::size_t checked_group(std::size_t g) const {
     if (g >= groups.size()) fail(name, "there is no parameter group ", g, " among its ", groups.size());
@@ -98,8 +110,11 @@ class OptimizerState {
       const std::string given = parameter.name;
       for (int k = 2; !taken.insert(parameter.name).second; ++k) parameter.name = text(given, "#", k);
     }
-    if (!parameters.empty()) groups.push_back({groups[0].options});
+    if (!parameters.empty()) add_group();
     parameters = std::move(all);
+    for (const NamedTensor& parameter : added) {
+      if (Leaf* leaf = leaf_of(parameter.tensor)) leaf->has_optimizer = true;
+    }
     group_of.resize(parameters.size(), groups.size() - 1);
   }
 
@@ -113,7 +128,7 @@ class OptimizerState {
       next[i] = groups.size();
     }
     if (next == group_of) fail(name, "no parameter was chosen for the new group");
-    groups.push_back({groups[0].options});
+    add_group();
     group_of = std::move(next);
   }
 
@@ -136,17 +151,61 @@ class OptimizerState {
     describe(groups[g].options, [](const char* /*option*/, double& /*value*/) {});
   }
 
+  /// Throws if a step would train something other than what the program runs.
   SG_DETAIL_OUTLINE void check_alive() const {
     for (const NamedTensor& parameter : parameters) {
-      const Leaf* leaf = leaf_of(parameter.tensor);
-      if (leaf == nullptr || !leaf->retired) continue;
-      fail(name, "the Parameter \"", parameter.name, "\" has been destroyed or replaced, so stepping it would train ",
-           "nothing; was its module copied or assigned after the optimizer was made?");
+      Leaf* leaf = leaf_of(parameter.tensor);
+      if (leaf != nullptr && leaf->retired) {
+        fail(name, "the Parameter \"", parameter.name, "\" has been destroyed or replaced, so stepping it would train ",
+             "nothing; was its module copied or assigned after the optimizer was made?");
+      }
+      if (leaf == nullptr || !leaf->copies || !leaf->copies->trained.exchange(false)) continue;
+      if (leaf->gradient() || !leaf->active) continue;
+      leaf->copies->trained = true;
+      fail(name, "the Parameter \"", parameter.name,
+           "\" has no gradient, but a copy of it that no optimizer holds has ",
+           "had one; a module is copied by Sequential{layer} and by [=], so make the optimizer from the copy, or move ",
+           "or refer to the original");
+    }
+  }
+
+  /// For parameters that a `DataParallel` keeps alike across processes: throws on every rank, before anything is
+  /// written, unless this step will leave them so. `arguments` are those of the step.
+  SG_DETAIL_OUTLINE void meet_ranks(Fingerprint arguments) {
+    std::vector<Communicator*> meeting;
+    for (const NamedTensor& parameter : parameters) {
+      Leaf* leaf = leaf_of(parameter.tensor);
+      const detail::Group* group = leaf != nullptr ? leaf->replicated_over() : nullptr;
+      if (group == nullptr) continue;
+      Communicator& communicator = *group->communicator;
+      if (std::find(meeting.begin(), meeting.end(), &communicator) == meeting.end()) meeting.push_back(&communicator);
+      const Ref<Variable>& gradient = leaf->gradient();
+      if (!gradient || communicator.is_alone) continue;
+      const char* key = parameter.name.c_str();
+      const auto index = static_cast<std::size_t>(&parameter - parameters.data());
+      communicator.ledger.note(Aspect::optimizers, key, leaf->form.shape,
+                               Fingerprint().add(std::uint64_t{group_of[index]}));
+      if (leaf->has_local_term)
+        group->engine->note_values(communicator, Aspect::gradients, key, gradient->array, false);
+      group->engine->note_values(communicator, Aspect::weights, key, array_of(parameter.tensor), false);
+    }
+    for (Communicator* communicator : meeting) {
+      for (std::size_t g = 0; g < groups.size() && !communicator->is_alone; ++g) {
+        describe(groups[g].options, [&](const char* option, double& value) {
+          communicator->ledger.note(Aspect::optimizers, option, {g}, Fingerprint(arguments).add(value));
+        });
+      }
+      communicator->meet(text("take a step of ", name), {});
     }
   }
 
   double lr(std::size_t g) const { return type_.lr(groups[g].options.data()); }
   void set_lr(std::size_t g, double lr) { type_.set_lr(groups[g].options.data(), checked(name, "lr", lr)); }
+  /// The rate that a schedule takes as the group's first.
+  std::optional<double> initial_lr(std::size_t g) const {
+    const Group& group = groups[g];
+    return group.inherited_lr && *group.inherited_lr != lr(g) ? lr(g) : group.initial_lr;
+  }
   std::vector<double> rates() const {
     std::vector<double> out(groups.size());
     for (std::size_t g = 0; g < out.size(); ++g) out[g] = lr(g);
@@ -182,7 +241,10 @@ class OptimizerState {
   }
   std::string state_key(std::size_t i) const { return "state." + parameters[i].name + "."; }
 
-  void count_step() { ++attempts_; }
+  void count_step() {
+    ++attempts_;
+    if (after_load) after_load = nullptr;
+  }
   /// Where a kernel on `device` is to count a skip of the current step.
   SG_DETAIL_OUTLINE std::int64_t* skip_counter(const DeviceKind& kind, int device) {
     if (!skips_) {
@@ -208,6 +270,7 @@ class OptimizerState {
     for (const auto& group : group_keys()) {
       OptionBytes copy = groups[group.first].options;
       describe(copy, [&](const char* option, double& value) { put_number(out, group.second + option, value); });
+      if (const auto initial = initial_lr(group.first)) put_number(out, group.second + "initial_lr", *initial);
     }
     static_cast<const Derived&>(*this).save(out);
     return out;
@@ -218,16 +281,32 @@ class OptimizerState {
     SavedState saved(name, state);
     std::vector<Group> loaded = groups;
     for (const auto& group : group_keys()) {
-      describe(loaded[group.first].options,
+      Group& next = loaded[group.first];
+      describe(next.options,
                [&](const char* option, double& value) { value = saved.any_number(group.second + option); });
+      const std::string initial = group.second + "initial_lr";
+      next.initial_lr = saved.contains(initial) ? saved.number(initial) : initial_lr(group.first);
+      next.knows_initial_lr = next.initial_lr.has_value();
+      next.inherited_lr.reset();
+      next.loaded_lr = {type_.lr(next.options.data()), lr(group.first)};
     }
     static_cast<Derived&>(*this).load(saved, loaded);
     for (std::size_t g = 0; g < groups.size(); ++g) {
       std::copy(loaded[g].options.begin(), loaded[g].options.end(), groups[g].options.begin());
+      loaded[g].options = std::move(groups[g].options);
+      groups[g] = std::move(loaded[g]);
     }
+    ++loads;
+    if (after_load) after_load(*this);
   }
 
  private:
+  void add_group() {
+    Group group{groups[0].options, initial_lr(0)};
+    if (group.initial_lr) group.inherited_lr = lr(0);
+    groups.push_back(std::move(group));
+  }
+
   virtual void check_parameters(std::span<const NamedTensor> all) const = 0;
 
   void describe(OptionBytes& bytes, optim::OptionList::Visit visit) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -87,7 +88,10 @@ class ReduceLROnPlateau {
 
   bool is_better(double metric) const {
     const double margin = options_.mode == PlateauMode::min ? -options_.threshold : options_.threshold;
-    const double bar = options_.threshold_mode == ThresholdMode::rel ? best_ * (1 + margin) : best_ + margin;
+    // A relative margin is a share of the best metric's size, whatever its sign.
+    const double bar =
+        options_.threshold_mode == ThresholdMode::rel ? best_ * (1 + (best_ < 0 ? -margin : margin)) : best_ + margin;
+    if (std::isinf(best_)) return options_.mode == PlateauMode::min ? metric < best_ : metric > best_;
     return options_.mode == PlateauMode::min ? metric < bar : metric > bar;
   }
 

@@ -66,7 +66,7 @@ class RuleState : public OptimizerState {
   Array last_norm;
 
   /// The checks that come before any work. Returns the gradients' tag.
-  SG_DETAIL_OUTLINE const LossScale* begin_step() {
+  SG_DETAIL_OUTLINE const LossScale* begin_step(const optim::Clip& clip) {
     check_alive();
     uploads_.resize(groups.size());
     for (std::size_t g = 0; g < groups.size(); ++g) {
@@ -76,11 +76,13 @@ class RuleState : public OptimizerState {
       uploads_[g].revision = ++revisions_;
       for (const auto& copy : uploads_[g].copies) upload(g, copy);
     }
-    return loss_scale_of(name, parameters);
+    const LossScale* scale = loss_scale_of(name, parameters);
+    meet_ranks(Fingerprint().add(clip.max_norm).add(clip.norm_type).add(clip.max_value));
+    return scale;
   }
 
-  void begin_unscaled_step() {
-    if (begin_step() == nullptr) return;
+  void begin_unscaled_step(const optim::Clip& clip) {
+    if (begin_step(clip) == nullptr) return;
     fail(name, "the gradients come from a scaled loss, and may have overflowed; call scaler.step(optimizer)");
   }
 

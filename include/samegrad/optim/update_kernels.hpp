@@ -83,18 +83,36 @@ struct GradientTransform {
 template <class W>
 struct WeightDecay {
   W added = 0;
-  W kept = 1;
+  W lost = 0;
+  /// A loss of only a few units in the last place would round the same way at every step, and often to nothing. This
+  /// offset, in powers of two of the weight, runs evenly through one such unit, so that rounding is right on average.
+  W dither = 0;
 
   template <class Rule>
-  SG_HOST_DEVICE static WeightDecay of([[maybe_unused]] const typename Rule::Options& options) {
+  SG_HOST_DEVICE static WeightDecay of([[maybe_unused]] const typename Rule::Options& options,
+                                       [[maybe_unused]] std::int64_t step) {
     if constexpr (!HasWeightDecay<typename Rule::Options> || DecaysItself<Rule>) {
       return {};
     } else {
       if constexpr (HasDecoupling<typename Rule::Options>) {
-        if (options.decoupled_weight_decay) return {0, W(1 - options.lr * options.weight_decay)};
+        if (options.decoupled_weight_decay) return decoupled(options.lr * options.weight_decay, step);
       }
-      return {W(options.weight_decay), 1};
+      return {W(options.weight_decay), 0, 0};
     }
+  }
+
+  template <class V>
+  SG_HOST_DEVICE SG_DETAIL_INLINE V shrunk(V weight) const {
+    if (dither != 0) return weight - (lost * weight + dither * math::binade(weight));
+    return lost != 0 ? weight - lost * weight : weight;
+  }
+
+ private:
+  SG_HOST_DEVICE static WeightDecay decoupled(double share, std::int64_t step) {
+    constexpr double unit = sizeof(W) == 4 ? 0x1p-23 : 0x1p-52;
+    // Multiples of the golden ratio spread more evenly than those of any other number.
+    const double phase = static_cast<double>(static_cast<std::uint64_t>(step) * 0x9E3779B97F4A7C15U >> 40) * 0x1p-24;
+    return {0, W(share), W(share > 0 && share < 64 * unit ? (phase - 0.5) * unit : 0)};
   }
 };
 
@@ -152,7 +170,7 @@ struct UpdatePass {
       if constexpr (Layerwise<Rule>) {
         values[last] = this->rule.direction(values[0], grad, values + 2);
       } else {
-        values[0] *= this->decay.kept;
+        values[0] = this->decay.shrunk(values[0]);
         this->rule(values[0], grad, values + 2);
         if constexpr (Half16<T>) values[last] = values[0];
       }
@@ -162,14 +180,15 @@ struct UpdatePass {
   const typename Rule::Options* options;
   const Verdict* verdict;  // null if the gradients were not measured
   double max_value;
+  const volatile int* fault;  // `Runtime::fault_flag`
 
   SG_HOST_DEVICE void begin(void* memory) const {
     auto& slot = *static_cast<RuleSlot<Rule, W>*>(memory);
-    slot.counters.skipped = verdict != nullptr && verdict->skip;
+    slot.counters.skipped = (verdict != nullptr && verdict->skip) || is_raised(fault);
     if (slot.counters.skipped) return;
     const std::int64_t step = ++slot.counters.step;
     slot.transform = GradientTransform<W>(*options, verdict != nullptr ? verdict->factor : 1, max_value);
-    slot.decay = WeightDecay<W>::template of<Rule>(*options);
+    slot.decay = WeightDecay<W>::template of<Rule>(*options, step);
     if constexpr (HasScalarState<Rule>) {
       new (&slot.rule) Rule(*options, step, slot.counters.scalar);
     } else {
@@ -241,20 +260,20 @@ struct MovePass {
   static constexpr bool simd = true;
 
   struct Body {
-    W kept;
+    WeightDecay<W> decay;
     W length;
     bool skipped;
 
     SG_HOST_DEVICE bool skips() const { return skipped; }
     template <class V>
     SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V* values, V* /*totals*/) const {
-      values[2] = values[0] = kept * values[0] - length * values[1];
+      values[2] = values[0] = decay.shrunk(values[0]) - length * values[1];
     }
   };
 
   SG_HOST_DEVICE Body body(const void* memory) const {
     const auto& slot = *static_cast<const RuleSlot<Rule, W>*>(memory);
-    return {slot.decay.kept, slot.length, slot.counters.skipped};
+    return {slot.decay, slot.length, slot.counters.skipped};
   }
 };
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <memory>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -28,6 +29,38 @@ class [[nodiscard]] Deferral {
  private:
   Ref<Group> group_;
 };
+
+/// While this lives, the ranks meet before an optimizer steps any of the model's parameters.
+class Replicated {
+ public:
+  Replicated(const Inventory& model, Ref<Group> group) {
+    replication_->group = std::move(group);
+    for (const auto& entry : model.tensors) {
+      if (!entry.is_parameter) continue;
+      std::vector<Ref<Replication>>& list = static_cast<Leaf&>(*entry.variable->node).replications;
+      std::erase_if(list, [](const Ref<Replication>& earlier) { return !earlier->group; });
+      list.push_back(replication_);
+    }
+  }
+  Replicated(const Replicated&) = delete;
+  Replicated& operator=(const Replicated&) = delete;
+  ~Replicated() { replication_->group = {}; }
+
+ private:
+  Ref<Replication> replication_ = make_ref<Replication>();
+};
+
+/// The kind of device of a model that a strategy does not name.
+template <class M>
+auto device_of_model() {
+  if constexpr (TensorLike<WeightsOf<true, M>>) {
+    return std::type_identity<DeviceOf<WeightsOf<true, M>>>{};
+  } else if constexpr (TensorLike<WeightsOf<false, M>>) {
+    return std::type_identity<DeviceOf<WeightsOf<false, M>>>{};
+  } else {
+    return std::type_identity<Cpu>{};
+  }
+}
 
 /// Checks that a model lies on one device, of the kind `name` unless that is null, and prepares it for its group.
 SG_DETAIL_OUTLINE inline Splitter prepare_model(const Inventory& model, const char* name,
@@ -62,8 +95,15 @@ class DataParallel {
   using Kind = typename S::device_type;
 
  public:
+  /// The kind of device that it works on.
+  using device_type =
+      typename std::conditional_t<std::is_void_v<Kind>, decltype(detail::device_of_model<std::remove_const_t<M>>()),
+                                  std::type_identity<Kind>>::type;
+
   DataParallel(M& model, const S& strategy, const Policies&... policies)
-      : model_(&model), splitter_(prepare(model, strategy, policies...)) {}
+      : model_(&model), splitter_(prepare(model, strategy, policies...)) {
+    if (size() > 1) replicated_ = std::make_shared<detail::Replicated>(detail::inventory_of(model), splitter_.group());
+  }
 
   /// The model's result on `split` arguments. Those that hold no tensor are passed as they are.
   template <class... Arguments>
@@ -82,13 +122,14 @@ class DataParallel {
 
   /// A copy of a batch whose rows along `dim` lie on the devices; or the same for each tensor in a vector, array,
   /// tuple, pair, optional or map. Across processes `x` is this rank's rows, perhaps none, and the batch is all ranks'
-  /// rows in order. Gradients flow back to `x`. A 0-d tensor stays whole.
+  /// rows in order. Gradients flow back to `x`. A 0-d tensor stays whole, and one that is
+  /// split already passes through.
   template <detail::HasTensors X>
   auto split(const X& x, std::int64_t dim = 0) const {
     return detail::each_tensor(x, [&]<class Y>(const Y& tensor) {
       static_assert(detail::holds<(std::is_void_v<Kind> || std::same_as<Kind, detail::DeviceOf<Y>>)>,
                     "samegrad: the batch is on another kind of device than the DataParallel; write x.to(device)");
-      return Y(splitter_.split(tensor, dim, [&] { return detail::inventory_of(*model_); }));
+      return Y(splitter_.split(tensor, dim));
     });
   }
 
@@ -106,12 +147,18 @@ class DataParallel {
   /// a parameter without it, or the next use of that gradient, sums them; on every rank.
   detail::Deferral no_sync() const { return detail::Deferral(splitter_.group()); }
 
-  /// Runs `job` on rank 0 while the others wait. If it throws, all ranks do.
-  void on_first_rank(const std::function<void()>& job) const { detail::run_on_first_rank(*splitter_.group(), job); }
+  /// Runs `job` on rank 0 while the others wait, and then gives them its random state and its writes to the model. If
+  /// it throws, all ranks do; and they do so first if their models differ.
+  void on_first_rank(const std::function<void()>& job) const {
+    detail::run_on_first_rank(
+        *splitter_.group(), [&] { return detail::inventory_of(*model_); }, job);
+  }
 
   /// What this process has moved between devices, since construction or the last reset.
   Traffic traffic() const { return splitter_.group()->traffic(); }
   void reset_traffic() const { splitter_.group()->reset_traffic(); }
+
+  friend const detail::Splitter& splitter_of(const DataParallel& parallel) { return parallel.splitter_; }
 
  private:
   static detail::Splitter prepare(M& model, const S& strategy, const Policies&... policies) {
@@ -134,6 +181,7 @@ class DataParallel {
 
   M* model_;
   detail::Splitter splitter_;
+  std::shared_ptr<detail::Replicated> replicated_;  // null within one process
 };
 
 }  // namespace samegrad

@@ -28,10 +28,10 @@ inline void broadcast_arrays(Communicator& communicator, const std::vector<Array
   }
 }
 
-/// Throws, on every rank, unless all have the same model and policies.
-SG_DETAIL_OUTLINE inline void start_alike(const Group& group, const Inventory& model) {
-  Communicator& communicator = *group.communicator;
-  Fingerprint details;
+/// Gives every rank the values of rank 0's model. Throws, on all of them, unless they have the same model and
+/// `details`.
+SG_DETAIL_OUTLINE inline void broadcast_model(const Group& group, const Inventory& model, const char* verb,
+                                              Fingerprint details) {
   Index elements = 0;
   std::vector<Array> arrays;
   for (const auto& entry : model.tensors) {
@@ -44,38 +44,71 @@ SG_DETAIL_OUTLINE inline void start_alike(const Group& group, const Inventory& m
     elements += a.numel();
     arrays.push_back(dense(a, a.order()));
   }
-  details.add(group.fixed_order).add(group.shard_statistics).add(group.bucket_bytes);
-  communicator.meet(
-      text("wrap a model of ", arrays.size(), " tensors and ", elements, " values in ", group.size(), " shards"),
+  group.communicator->meet(
+      text(verb, " a model of ", arrays.size(), " tensors and ", elements, " values in ", group.size(), " shards"),
       details);
 
-  broadcast_arrays(communicator, arrays);
+  broadcast_arrays(*group.communicator, arrays);
   for (std::size_t i = 0; i < arrays.size(); ++i) {
     const Array& a = model.tensors[i].variable->array;
     a.mark_written();
     if (a.storage != arrays[i].storage) copy_into(a, arrays[i]);
   }
-
-  const auto of_first_rank = [&](std::uint64_t own) {
-    communicator.meet("broadcast the random state", {});
-    return static_cast<std::uint64_t>(communicator.all_gather(static_cast<Index>(own))[0]);
-  };
-  const RandomKey own = Generator::current()->peek();
-  Generator::start({of_first_rank(own.seed), of_first_rank(own.call)});
 }
 
-SG_DETAIL_OUTLINE inline void run_on_first_rank(const Group& group, FunctionRef<void()> job) {
-  if (!group.communicator) return job();
+/// Throws, on every rank, unless all have the same model and policies.
+SG_DETAIL_OUTLINE inline void start_alike(const Group& group, const Inventory& model) {
+  broadcast_model(
+      group, model, "wrap",
+      Fingerprint().add(group.fixed_order).add(group.shard_statistics).add(std::uint64_t{group.bucket_bytes}));
+  const RandomKey own = Generator::current()->peek();
+  group.communicator->meet("broadcast the random state", {});
+  const News first = group.communicator->all_gather({own.seed, own.call})[0];
+  Generator::start({first[0], first[1]});
+}
+
+/// Changes whenever one of the model's tensors is written or replaced.
+inline std::uint64_t revision_of(const Inventory& model) {
+  Fingerprint revision;
+  for (const auto& entry : model.tensors) {
+    const Array& a = entry.variable->array;
+    revision.add(std::uint64_t{reinterpret_cast<std::uintptr_t>(a.data())}).add(a.version());
+  }
+  return revision.value();
+}
+
+/// Leaves every rank as one process would be after the job: with its draws made, and its writes to the model.
+SG_DETAIL_OUTLINE inline void run_on_first_rank(const Group& group, FunctionRef<Inventory()> model,
+                                                FunctionRef<void()> job) {
+  if (!group.communicator || group.communicator->is_alone) return job();
+  Communicator& communicator = *group.communicator;
+  const Inventory before = model();
+  for (const auto& entry : before.tensors) {
+    note_values(communicator, Aspect::weights, entry.name.c_str(), entry.variable->array, true);
+  }
+  communicator.meet("run a job on rank 0", {});
+
+  const std::uint64_t revision = revision_of(before);
+  const RandomKey start = Generator::current()->peek();
   std::exception_ptr error;
+  communicator.is_alone = true;
   try {
     if (group.rank == 0) job();
   } catch (...) {
     error = std::current_exception();
   }
-  group.communicator->meet("wait for rank 0", {});
-  const bool failed = group.communicator->all_gather(error ? 1 : 0)[0] != 0;
+  communicator.is_alone = false;
+
+  const Inventory after = model();
+  const RandomKey end = Generator::current()->peek();
+  communicator.meet("wait for rank 0", {});
+  const News first = communicator.all_gather(
+      {error != nullptr, revision_of(after) != revision, start.seed, start.call, end.seed, end.call})[0];
+  const RandomKey first_end{first[4], first[5]};
+  if (RandomKey{first[2], first[3]} == start && first_end != end) Generator::start(first_end);
+  if (first[1] != 0) broadcast_model(group, after, "share", {});
   if (error) std::rethrow_exception(error);
-  if (failed) fail("on_first_rank", "the job failed on rank 0, which has the cause");
+  if (first[0] != 0) fail("on_first_rank", "the job failed on rank 0, which has the cause");
 }
 
 }  // namespace samegrad::detail

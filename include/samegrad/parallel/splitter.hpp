@@ -2,11 +2,11 @@
 #pragma once
 
 #include <algorithm>
-#include <unordered_set>
+#include <memory>
 #include <utility>
 #include <vector>
 
-#include "samegrad/nn/inventory.hpp"
+#include "samegrad/parallel/own_rows.hpp"
 #include "samegrad/parallel/strategy.hpp"
 #include "samegrad/tensor/copies.hpp"
 
@@ -21,8 +21,10 @@ class Splitter {
 
   const Ref<Group>& group() const { return group_; }
 
-  /// `model` is asked for only if `x` needs a gradient across processes.
-  SG_DETAIL_OUTLINE AnyTensor split(const AnyTensor& x, Index dim, FunctionRef<Inventory()> model) const {
+  /// The index of the model's device; -1 if it has no tensors and there is one process.
+  int home() const { return home_; }
+
+  SG_DETAIL_OUTLINE AnyTensor split(const AnyTensor& x, Index dim) const {
     const Array& a = array_of(x);
     if (a.rank() == 0) return x;
     const int axis = wrap_dim("split", dim, a.shape);
@@ -32,17 +34,13 @@ class Splitter {
       return record("split", spread_evenly(a, axis), {x}, {}, [](Backward& pass) { pass.send(0, pass.grad()); });
     }
     if (!group_->communicator) return split_within_process(x, axis);
-    if (tracks(x)) check_independent(x, model());
     return join_ranks(x, axis);
   }
 
  private:
   Array spread_evenly(const Array& a, int axis) const {
-    const Index rows = a.shape[axis];
-    const Index shards = group_->size();
-    std::vector<Index> bounds;
-    for (Index s = 0; s <= shards; ++s) bounds.push_back(rows / shards * s + std::min(s, rows % shards));
-    const Ref<Partition> target = make_ref<Partition>(group_, std::move(bounds));
+    const Ref<Partition> target = make_ref<Partition>(group_, group_->even_bounds(a.shape[axis]),
+                                                      a.partition ? a.partition->batch : Ref<LoadedBatch>{});
     Array out = distributed("split", a, axis, target, &Traffic::scattered);
     out.partition = target;  // it may have matched as it lay, under another group's policies
     return out;
@@ -64,13 +62,13 @@ class Splitter {
   AnyTensor join_ranks(const AnyTensor& x, int axis) const {
     const Array& own = array_of(x);
     Communicator& communicator = *group_->communicator;
-    communicator.meet(text("split ", own.kind->dtype, " rows of ", with_extent(own.shape, axis, -1)), {});
+    communicator.meet(text("split ", own.kind->dtype, " rows of ", with_extent(own.shape, axis, -1)), {}, false);
     // If any rank's rows need a gradient, all must take part in computing it.
     bool recorded = false;
     std::vector<Index> bounds{0};
-    for (const Index news : communicator.all_gather(2 * own.shape[axis] + (tracks(x) ? 1 : 0))) {
-      bounds.push_back(bounds.back() + news / 2);
-      recorded = recorded || news % 2 == 1;
+    for (const RowNews& news : exchange_row_news(communicator, x, axis, *own_data_)) {
+      bounds.push_back(bounds.back() + static_cast<Index>(news.rows));
+      recorded = recorded || news.needs_gradient != 0;
     }
     const Shape shape = with_extent(own.shape, axis, bounds.back());
     const Shape order = row_major(shape.rank());
@@ -91,26 +89,10 @@ class Splitter {
     return AnyTensor(std::move(out), std::move(node));
   }
 
-  /// Each rank gets the gradient of its own rows only, so weights that made those rows would drift apart.
-  static void check_independent(const AnyTensor& x, const Inventory& model) {
-    std::unordered_set<const Node*> seen{variable_of(x).node.get()};
-    for (std::vector<const Node*> open{variable_of(x).node.get()}; !open.empty();) {
-      const Node* node = open.back();
-      open.pop_back();
-      for (const Ref<Node>& edge : node->edges) {
-        if (edge && seen.insert(edge.get()).second) open.push_back(edge.get());
-      }
-    }
-    for (const auto& entry : model.tensors) {
-      if (!seen.contains(entry.variable->node.get())) continue;
-      fail("split", "these rows were computed from the parameter ", entry.name,
-           ", which would get only this rank's part of its gradient; split the batch before the model sees it");
-    }
-  }
-
   Ref<Group> group_;
   Ref<Group> by_rank_;  // one slot for each rank
   int home_;            // -1: wherever the batch is
+  std::shared_ptr<OwnData> own_data_ = group_->communicator ? OwnData::shared() : nullptr;
 };
 
 }  // namespace samegrad::detail

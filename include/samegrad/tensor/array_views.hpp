@@ -30,7 +30,7 @@ SG_DETAIL_OUTLINE inline Array sliced(const Array& a, int dim, Index start, Inde
   for (const Index row : a.partition->bounds) {
     bounds.push_back(row <= start ? 0 : std::min((row - start - 1) / step + 1, length));
   }
-  out.partition = make_ref<Partition>(a.partition->group, std::move(bounds));
+  out.partition = a.partition->with_bounds(std::move(bounds));
   return from_pieces(out, [&](int s) {
     const Index count = out.partition->rows(s);
     const Index first = count == 0 ? 0 : start + out.partition->begin(s) * step - a.partition->begin(s);
@@ -77,7 +77,7 @@ SG_DETAIL_OUTLINE inline Array reshaped(const char* op, const Array& a, const Sh
       std::vector<Index> bounds = a.partition->bounds;
       const Index row = product(a.shape, a.axis + 1, a.rank());
       for (Index& bound : bounds) bound = bound * row / product(shape, out.axis + 1, shape.rank());
-      out.partition = make_ref<Partition>(a.partition->group, std::move(bounds));
+      out.partition = a.partition->with_bounds(std::move(bounds));
     }
   }
   return from_pieces(out, [&](int slot) { return reshaped(op, a.piece(slot), piece_shape(out, slot)); });

@@ -16,7 +16,9 @@ SG_DETAIL_OUTLINE inline Array new_array(const Kind* kind, int device, const Sha
   check_shape("tensor", shape);
   Array out(Form{kind, device, unsplit, shape, dense_strides(shape, order), {}});
   out.storage = kind->on->allocate(device, out.bytes());
-  out.storage->reordered = !std::is_sorted(order.begin(), order.end()) && !out.is_dense(row_major(shape.rank()));
+  if (!std::is_sorted(order.begin(), order.end()) && !out.is_dense(row_major(shape.rank()))) {
+    out.storage->layout = Storage::Layout::chosen;
+  }
   return out;
 }
 
@@ -106,9 +108,36 @@ inline Array dense(const Array& a) { return dense(a, row_major(a.rank())); }
 SG_DETAIL_OUTLINE inline bool is_exclusive(const Array& a) {
   bool exclusive = !a.pieces || a.pieces->has_one_owner();
   for (const Array& part : a.parts()) {
-    exclusive = exclusive && part.storage->has_one_owner() && !part.storage->exposed && !part.storage->read_only;
+    const Storage& storage = *part.storage;
+    exclusive = exclusive && storage.has_one_owner() && !storage.exposed && !storage.stand_in && !storage.is_watched();
   }
   return exclusive;
+}
+
+inline bool is_exposed(const Array& a) { return a.storage && a.storage->exposed.load(std::memory_order_relaxed); }
+
+/// For keeping the present values of `a`: itself, or a copy if writes to it could go unnoticed.
+SG_DETAIL_OUTLINE inline Array unexposed(const Array& a) { return is_exposed(a) ? copy_of(a, a.order()) : a; }
+
+/// Runs one of a kind's conversions.
+SG_DETAIL_OUTLINE inline Array converted_by(decltype(Kind::widen) kernel, const Kind* kind, const Array& a) {
+  Array out = new_like(a, kind, a.order());
+  for_each_part(out, [&](std::size_t i) {
+    const Array& part = out.parts()[i];
+    std::array operands{part.strided(), a.parts()[i].strided()};
+    kernel(part.device, part.shape, operands);
+  });
+  return out;
+}
+
+/// `a` as floats if it has 16 bits (see `Kind::wide`).
+inline Array widened_array(const Array& a) {
+  return a.kind->wide != nullptr ? converted_by(a.kind->widen, a.kind->wide, a) : a;
+}
+
+/// The way back.
+inline Array narrowed_to(const Kind* kind, Array sum) {
+  return sum.kind->dtype == kind->dtype ? std::move(sum) : converted_by(kind->narrow, kind, sum);
 }
 
 /// to = a + b, for three arrays that lie alike. `to` may be `a` or `b`.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -51,14 +52,25 @@ class Backward {
     receive(schedule_.number_of(node_->edges[i].get()), std::move(gradient));
   }
 
-  /// What an input has been sent so far, or zeros, for a node that adds to only a part of it.
-  SG_DETAIL_OUTLINE const Array& total(std::size_t i) {
-    Array& sum = slot(schedule_.number_of(node_->edges[i].get())).direct;
+  /// `send` for addends whose sum must first pass through `after_sum`.
+  SG_DETAIL_OUTLINE void send_after_sum(std::size_t i, Array terms, AfterSum after_sum) {
+    if (!needs(i)) return;
+    Node& target = *node_->edges[i];
+    if (!target.is_leaf || !target.form.is_whole()) return send(i, after_sum(sum_of_addends(target.name, terms)));
+    deliver(static_cast<Leaf&>(target), {}, std::move(terms), after_sum);
+  }
+
+  /// For a node that adds to only a part of an input: `add(total, term)` is given what the input has been sent so far,
+  /// or zeros, and the node's own gradient in the same dtype.
+  SG_DETAIL_OUTLINE void add_to_part(std::size_t i, FunctionRef<void(const Array& total, const Array& term)> add) {
+    Slot& sum = slot(schedule_.number_of(node_->edges[i].get()));
     const Shape order = form(i).order();
-    if (!sum.defined()) sum = zeros_like_form(form(i), order);
-    if (!is_exclusive(sum) || !all_dense(sum, order)) sum = copy_of(sum, order);
-    sum.mark_written();
-    return sum;
+    Array term = grad_;
+    if (!sum.direct.defined()) sum.direct = zeros_like_form(form(i), order);
+    if (form(i).kind->wide != nullptr) widen_long_sum(sum, term);
+    if (!is_exclusive(sum.direct) || !all_dense(sum.direct, order)) sum.direct = copy_of(sum.direct, order);
+    sum.direct.mark_written();
+    add(sum.direct, term);
   }
 
  private:
@@ -66,6 +78,7 @@ class Backward {
   struct Slot {
     Array direct;
     Array pending;  // as addends
+    int terms = 0;
   };
 
   explicit Backward(Node& root) : schedule_(root), slot_of_(schedule_.size(), none) { slots_.reserve(4); }
@@ -86,11 +99,13 @@ class Backward {
     const Node& target = schedule_.node(number);
     Slot& sum = slot(number);
     if (gradient.axis == addends) {
+      if (gradient.kind->wide != nullptr) gradient = widened_array(gradient);
       gradient = target.form.is_whole() ? accumulate_addends(sum.pending, std::move(gradient), target.form.order())
                                         : sum_of_addends(target.name, std::move(gradient));
       if (!gradient.defined()) return;
     }
     if (!gradient.is_whole() || !target.form.is_whole()) gradient = lying_as("backward", gradient, target.form);
+    if (target.form.kind->wide != nullptr) widen_long_sum(sum, gradient);
     if (sum.direct.defined()) {
       accumulate(sum.direct, std::move(gradient), target.form.order());
     } else {
@@ -98,31 +113,51 @@ class Backward {
     }
   }
 
+  /// A 16-bit gradient goes on in float once it has more than a few terms, or one that is float.
+  SG_DETAIL_OUTLINE static void widen_long_sum(Slot& sum, Array& term) {
+    constexpr int few = 4;
+    const auto is_wide = [](const Array& a) { return a.defined() && a.kind->wide == nullptr; };
+    if (++sum.terms <= few && !is_wide(term) && !is_wide(sum.direct)) return;
+    if (sum.direct.defined() && !is_wide(sum.direct)) sum.direct = widened_array(sum.direct);
+    if (!is_wide(term)) term = widened_array(term);
+  }
+
   SG_DETAIL_OUTLINE void visit(std::size_t number, BackwardOptions options) {
     Node& node = schedule_.node(number);
+    Slot sum;
     if (const std::size_t index = slot_of_[number]; index != none) {
-      Array direct = std::exchange(slots_[index].direct, {});
-      Array pending = slots_[index].pending.defined() ? std::exchange(slots_[index].pending, {}) : Array{};
+      sum.direct = std::exchange(slots_[index].direct, {});
+      if (sum.direct.defined() && node.form.kind->wide != nullptr)
+        sum.direct = narrowed_to(node.form.kind, std::move(sum.direct));
+      slots_[index].terms = 0;
+      if (slots_[index].pending.defined()) sum.pending = std::exchange(slots_[index].pending, {});
       free_.push_back(index);
-      if (node.is_leaf) return deliver(static_cast<Leaf&>(node), std::move(direct), std::move(pending));
-      if (pending.defined() && node.takes_addends) {
-        differentiate(node, std::move(pending));
-      } else if (pending.defined()) {
-        accumulate(direct, sum_of_addends(node.name, std::move(pending)), node.form.order());
-      }
-      if (direct.defined()) differentiate(node, std::move(direct));
     }
+    if (node.is_leaf) return deliver(static_cast<Leaf&>(node), std::move(sum.direct), std::move(sum.pending), nullptr);
+    const std::lock_guard lock(node.mutex);
+    node.check_not_released();  // by a pass on another thread, since this one began
+    if (sum.pending.defined() && node.takes_addends) {
+      differentiate(node, std::move(sum.pending));
+    } else if (sum.pending.defined()) {
+      accumulate(sum.direct, narrowed_to(node.form.kind, sum_of_addends(node.name, std::move(sum.pending))),
+                 node.form.order());
+    }
+    if (sum.direct.defined()) differentiate(node, std::move(sum.direct));
     if (!options.retain_graph) node.release_saved();
     if (buckets_) engine_->poll_buckets(*buckets_);
   }
 
-  void deliver(Leaf& leaf, Array&& direct, Array&& pending) {
-    if (!leaf.active) return;
-    leaf.note_scale(loss_scale);
-    if (direct.defined()) leaf.add_gradient(std::move(direct));
+  void deliver(Leaf& leaf, Array&& direct, Array&& pending, AfterSum after_sum) {
+    if (!leaf.active || (!direct.defined() && !pending.defined())) return;
+    const std::lock_guard lock(leaf.mutex);
+    leaf.begin_delivery(loss_scale);
+    if (direct.defined()) {
+      leaf.has_local_term = true;
+      leaf.add_gradient(std::move(direct));
+    }
     if (!pending.defined()) return;
     engine_ = pending.group().engine;
-    engine_->add_to_buckets(buckets_, leaf, std::move(pending));
+    engine_->add_to_buckets(buckets_, leaf, std::move(pending), after_sum);
   }
 
   void differentiate(Node& node, Array&& gradient) {

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "samegrad/core/elementwise.hpp"
+#include "samegrad/tensor/lineage.hpp"
 #include "samegrad/tensor/over_rows.hpp"
 
 namespace samegrad::detail {
@@ -84,7 +85,7 @@ SG_DETAIL_OUTLINE inline Array map_elements(const char* op, const Kind* kind, co
   const RowOutput output{kind, shape, broadcast_order(shape, inputs), RowOutput::Rule::by_rows, axis};
   Array result;
   over_elements(op, shape, axis, inputs, {&output, 1}, {&result, 1}, kernel);
-  return result;
+  return inheriting(std::move(result), inputs);
 }
 
 /// Undoes broadcasting, for a gradient: sums `a` down to `shape`. Summing over split rows gives addends.
@@ -97,6 +98,7 @@ SG_DETAIL_OUTLINE inline Array sum_to(const char* op, const Array& a, const Shap
   unsigned dims = 0;
   for (int d = 0; d < a.rank(); ++d) dims |= d < extra || shape[d - extra] == 1 ? 1U << d : 0U;
   const bool across_rows = a.is_split() && ((dims >> a.axis) & 1U) != 0;
+  if (across_rows && a.kind->wide != nullptr) return sum_to(op, widened_array(a), shape);
   const RowOutput output = across_rows ? new_addends(a.kind, shape) : new_rows(a.kind, shape, a.axis - extra);
   return over_rows(op, {rows(a, a.axis)}, output, [&](const Shard& shard) {
     const Array& in = shard.in(0);

@@ -22,7 +22,19 @@ SG_DETAIL_OUTLINE Array converted(const Array& a) {
       map(Exec<D>{part.device}, CopyFunctor<To, From>{}, part.shape, operands);
     });
     scope.produced({&out, 1});
-    return out;
+    return inheriting(std::move(out), {&a});
+  }
+}
+
+/// Passes addends, which are floats for a 16-bit dtype, from a value of dtype `From` to one of dtype `To`.
+template <class To, class From, class D>
+void send_addends(Backward& pass) {
+  if constexpr (std::same_as<From, f16>) {
+    // The sum must overflow just when one device's gradient does, or the scaler would skip other steps.
+    pass.send_after_sum(0, pass.grad(),
+                        [](const Array& sum) { return converted<To, f16, D>(converted<f16, float, D>(sum)); });
+  } else {
+    pass.send(0, converted<Wide<To>, Wide<From>, D>(pass.grad()));
   }
 }
 
@@ -32,6 +44,9 @@ SG_DETAIL_OUTLINE Tensor<To, D> cast_tensor(const Tensor<From, D>& x) {
     return x;
   } else if constexpr (Floating<To> && Floating<From>) {
     return Tensor<To, D>(record_rearrangement("cast", converted<To, From, D>(array_of(x)), x, [](Backward& pass) {
+      if constexpr (Half16<To> || Half16<From>) {
+        if (pass.grad().axis == addends) return send_addends<From, To, D>(pass);
+      }
       pass.send(0, converted<From, To, D>(pass.grad()));
     }));
   } else {

@@ -8,17 +8,31 @@
 
 namespace samegrad::detail {
 
-SG_DETAIL_OUTLINE inline AnyTensor clone_in_order(const char* op, const AnyTensor& x, const Shape& order) {
+SG_DETAIL_OUTLINE inline AnyTensor clone_in_order(const char* op, const AnyTensor& x, const Shape& order,
+                                                  bool stands_in = false) {
   const OpScope scope(op);
-  return record_rearrangement(op, copy_of(array_of(x), order), x, [](Backward& pass) { pass.send(0, pass.grad()); });
+  const Array& a = array_of(x);
+  const Array out = inheriting(copy_of(a, order), {&a});
+  if (stands_in) mark_stand_ins(out, a);
+  return record_rearrangement(op, out, x, [](Backward& pass) { pass.send(0, pass.grad()); });
+}
+
+SG_DETAIL_OUTLINE inline AnyTensor make_contiguous(const AnyTensor& x) {
+  const Array& a = array_of(x);
+  const Shape order = row_major(a.rank());
+  // In PyTorch this would be the tensor itself.
+  return a.is_dense(order) ? x : clone_in_order("contiguous", x, order, would_be_row_major(a) && a.is_dense(a.order()));
 }
 
 SG_DETAIL_OUTLINE inline AnyTensor move_to(const AnyTensor& x, const Kind* kind, int device) {
   const Array& a = array_of(x);
   if (a.kind->on->is_host == kind->on->is_host && a.device == device) return x;
   const OpScope scope("to");
-  return record("to", copy_to(readable("to", a), kind, device), {x}, {},
-                [](Backward& pass) { pass.send(0, copy_to(pass.grad(), pass.form(0).kind, pass.form(0).device)); });
+  const auto backward = [](Backward& pass) {
+    pass.send(0, copy_to(pass.grad(), pass.form(0).kind, pass.form(0).device));
+  };
+  return with_reach(Node::Reach::moved,
+                    record("to", inheriting(copy_to(readable("to", a), kind, device), {&a}), {x}, {}, backward));
 }
 
 inline void check_untracked_source(const char* op, bool tracked) {
@@ -37,12 +51,13 @@ SG_DETAIL_OUTLINE inline const Array& writable(const char* op, const AnyTensor& 
       fail(op, "the tensor of shape ", a.shape, " is expanded along dimension ", d, ", so its elements share memory");
     }
   }
-  for (const Array& part : a.parts()) {
-    if (!part.storage->read_only) continue;
+  if (variable_of(x).is_stand_in && stands_in(a)) {
     fail(op, "this tensor of shape ", a.shape,
          " is a copy that stands in for a view of a split or channels-last tensor, ",
          "which a write would not reach; write to that tensor, or to a clone");
   }
+  // An update written by hand cannot be held back on the device, as an optimizer's is.
+  if (handle_of(x)->requires_grad()) a.kind->on->finish_checks();
   return a;
 }
 
@@ -71,6 +86,7 @@ SG_DETAIL_OUTLINE inline void assign(const char* op, const Array& target, const 
   const Array safe = may_clobber(target, source) ? copy_of(source, source.order()) : source;
   over_rows(op, {broadcast_rows(safe, target.shape, target.axis)}, into(target),
             [](const Shard& shard) { copy_into(shard.out(), shard.in(0)); });
+  inherit_history(target, {&source});
 }
 
 SG_DETAIL_OUTLINE inline void copy_tensor(const AnyTensor& to, const AnyTensor& from) {

@@ -21,7 +21,9 @@ Array new_checked(const char* op, const Shape& shape, D device) {
 template <TensorLike X>
 Array new_like(const X& x) {
   const Array& a = array_of(evaluated(x));
-  return new_like(a, a.kind, a.order());
+  Array out = new_like(a, a.kind, a.order());
+  inherit_layout(out, {&a});
+  return out;
 }
 
 /// A number, or braces around more of these.
@@ -60,6 +62,25 @@ struct RampFunctor {
   C step;
 
   SG_HOST_DEVICE void operator()(Index i) const { out[i] = static_cast<T>(start + static_cast<C>(i) * step); }
+};
+
+/// Multiplies before it divides, so that the ends, a middle of 0 and whole numbers are exact.
+template <class T>
+struct LinspaceFunctor {
+  T* out;
+  double start;
+  double end;
+  Index intervals;
+
+  SG_HOST_DEVICE void operator()(Index i) const {
+    const bool from_start = 2 * i <= intervals;
+    const Index taken = from_start ? i : i - intervals;
+    const double way = taken == 0 ? 0
+                       : 2 * i == intervals
+                           ? (end - start) / 2
+                           : (end - start) * static_cast<double>(taken) / static_cast<double>(intervals);
+    out[i] = static_cast<T>((from_start ? start : end) + way);
+  }
 };
 
 template <class T, class D, class C>
@@ -105,6 +126,7 @@ detail::TensorOf<X> empty_like(const X& x) {
 template <TensorLike X, detail::Number S>
 detail::TensorOf<X> full_like(const X& x, S value) {
   const auto element = detail::to_element<detail::ElementOf<X>>("full_like", value);
+  detail::note_arguments("full_like", array_of(detail::evaluated(x)), static_cast<double>(value));
   return detail::TensorOf<X>(detail::AnyTensor(detail::filled<detail::DeviceOf<X>>(detail::new_like(x), element)));
 }
 
@@ -155,10 +177,8 @@ Tensor<T, D> arange(A start, B end, C step, D device = {}) {
     detail::fail("arange", "steps of ", stride, " do not lead from ", first, " to ", last);
   }
   const auto length = static_cast<std::int64_t>(count);
-  if constexpr (!Floating<T>) {
-    for (const Exact value : {first, first + (length - 1) * stride}) {
-      if (length > 0) detail::to_element<T>("arange", value);
-    }
+  for (const Exact value : {first, first + static_cast<Exact>(length - 1) * stride}) {
+    if (length > 0) detail::to_element<T>("arange", value);
   }
   return detail::ramp<T>("arange", length, first, stride, device);
 }
@@ -176,10 +196,10 @@ Tensor<T, D> arange(B end, D device = {}) {
 /// `steps` evenly spaced values from `start` to `end`, both included.
 template <Floating T, Device D = Cpu>
 Tensor<T, D> linspace(double start, double end, std::int64_t steps, D device = {}) {
-  const double step = steps > 1 ? (end - start) / static_cast<double>(steps - 1) : 0;
-  Tensor<T, D> out = detail::ramp<T>("linspace", steps, start, step, device);
-  if (steps > 1) out[-1].fill_(end);
-  return out;
+  for (const double bound : {start, end}) detail::to_element<T>("linspace", bound);
+  detail::Array out = detail::new_checked<T>("linspace", {steps}, device);
+  for_each(detail::Exec<D>{out.device}, steps, detail::LinspaceFunctor<T>{out.data<T>(), start, end, steps - 1});
+  return detail::wrap<T, D>(std::move(out));
 }
 
 /// The n by n identity matrix.

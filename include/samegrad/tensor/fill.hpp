@@ -1,6 +1,7 @@
 // Numbers as elements, and the kernel that fills memory with one.
 #pragma once
 
+#include <cmath>
 #include <concepts>
 #include <limits>
 #include <utility>
@@ -10,7 +11,13 @@
 
 namespace samegrad::detail {
 
-/// A C++ number as a `T`. Throws if an integer dtype cannot hold it.
+/// Whether a finite number would become infinite as a `T`.
+template <Floating T, Number S>
+bool overflows(S value) {
+  return std::isinf(static_cast<Wide<T>>(static_cast<T>(value))) && !std::isinf(static_cast<long double>(value));
+}
+
+/// A C++ number as a `T`. Throws if it is out of that dtype's range.
 template <class T, Number S>
 T to_element(const char* op, S value) {
   static_assert(
@@ -20,6 +27,12 @@ T to_element(const char* op, S value) {
     if (std::cmp_less(+value, +std::numeric_limits<T>::min()) ||
         std::cmp_greater(+value, +std::numeric_limits<T>::max())) {
       fail(op, +value, " is out of range for ", dtype_of<T>);
+    }
+  }
+  if constexpr (Floating<T> && !std::same_as<T, S>) {
+    if (overflows<T>(value)) {
+      fail(op, static_cast<double>(value), " is out of range for ", dtype_of<T>,
+           "; write a smaller number, or an infinity");
     }
   }
   return static_cast<T>(value);

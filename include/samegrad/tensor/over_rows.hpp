@@ -15,12 +15,23 @@
 #include <span>
 
 #include "samegrad/autograd/observer.hpp"
+#include "samegrad/tensor/lineage.hpp"
 #include "samegrad/tensor/split/engine.hpp"
 
 namespace samegrad::detail {
 
 inline void check_same_device(const char* op, const Form& a, const Form& b) {
   if (a.device != b.device) fail(op, "tensors are on different devices: ", a.device_name(), " and ", b.device_name());
+}
+
+/// Across processes, has the ranks compare the numbers that an operation on `a` is given besides its tensors.
+template <class... Arguments>
+void note_arguments(const char* op, const Form& a, const Arguments&... arguments) {
+  if (Communicator* communicator = a.communicator()) {
+    Fingerprint details;
+    (details.add(arguments), ...);
+    communicator->ledger.note(Aspect::arguments, op, a.shape, details);
+  }
 }
 
 SG_DETAIL_OUTLINE inline void run_whole(int device, List<RowInput> inputs, List<RowOutput> outputs,
@@ -31,6 +42,10 @@ SG_DETAIL_OUTLINE inline void run_whole(int device, List<RowInput> inputs, List<
       results[j] = out.existing ? *out.existing : new_array(out.kind, device, out.shape, out.order);
   }
   kernel({inputs, results, device, 0, 0});
+  // By custom the first input is the batch.
+  if (!inputs.empty() && !outputs.empty() && outputs[0].rule == RowOutput::Rule::by_rows && !outputs[0].existing) {
+    inherit_history(results[0], {inputs[0].array});
+  }
 }
 
 /// The general form, with one result for each output. Some input or existing output must be defined. Throws unless all

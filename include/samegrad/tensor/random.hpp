@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <string_view>
 
 #include "samegrad/core/random.hpp"
 #include "samegrad/tensor/factories.hpp"
@@ -13,10 +14,10 @@ namespace detail {
 
 /// The key of the next call, which draws numbers for a tensor that lies as `form` does. Across processes, a rank whose
 /// random state has come apart from the others' is then noticed.
-inline RandomKey take_random_key(const Form& form) {
+inline RandomKey take_random_key(const char* op, const Form& form) {
   const RandomKey key = Generator::current()->take();
-  if (form.is_split() && form.group().communicator) {
-    form.group().communicator->trace(Fingerprint().add(key.seed).add(key.call).value());
+  if (Communicator* communicator = form.communicator()) {
+    communicator->ledger.note(Aspect::random_state, op, form.shape, Fingerprint().add(key.seed).add(key.call));
   }
   return key;
 }
@@ -89,7 +90,8 @@ template <class T, class D, class Distribution>
 SG_DETAIL_OUTLINE Tensor<T, D> draw(const char* op, const Form& form, Distribution distribution) {
   check_shape(op, form.shape);
   const Array out = new_like(form, kind_of<T, D>, row_major(form.rank()));
-  const RandomKey key = take_random_key(form);
+  const RandomKey key = take_random_key(op, form);
+  note_arguments(op, form, std::string_view(reinterpret_cast<const char*>(&distribution), sizeof distribution));
   const int axis = std::max(form.axis, 0);
   over_rows(op, {}, into(out), [&](const Shard& shard) {
     const Array& part = shard.out();
@@ -102,6 +104,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> draw(const char* op, const Form& form, Distributi
                                                product(form.shape, axis, form.rank())};
     for_each(Exec<D>{shard.device}, product(form.shape, 0, axis) * functor.blocks_per_run(), functor, 64);
   });
+  note_drawn(out, key);
   return wrap<T, D>(out);
 }
 
@@ -114,12 +117,14 @@ template <Floating T, class D>
 Tensor<T, D> draw_uniform(const char* op, const Form& form, double low, double high) {
   if (!(low <= high) || !std::isfinite(high - low))
     fail(op, "the range must be finite and in order, got ", low, " to ", high);
+  for (const double bound : {low, high}) to_element<T>(op, bound);
   return draw<T, D>(op, form, UniformDistribution<T>{low, high});
 }
 
 template <Floating T, class D>
 Tensor<T, D> draw_normal(const char* op, const Form& form, double mean, double deviation) {
   if (!(deviation >= 0)) fail(op, "the standard deviation cannot be negative, got ", deviation);
+  for (const double size : {mean, deviation}) to_element<T>(op, size);
   return draw<T, D>(op, form, NormalDistribution<T>{mean, deviation});
 }
 

@@ -41,7 +41,7 @@ SG_DETAIL_OUTLINE inline AnyTensor record_node(const Array& result, List<Borrowe
     if (tracks(*inputs[i].pointer)) node->edges[i] = variable_of(*inputs[i].pointer).node;
   }
   node->reserve_saved(saved.size());
-  for (const auto [array] : saved) node->save(*array);
+  for (const auto [array] : saved) node->save(unexposed(*array));
   return AnyTensor(result, std::move(node));
 }
 
@@ -54,12 +54,18 @@ AnyTensor record(const char* op, const Array& result, List<Borrowed<AnyTensor>> 
                      [&](const Form& form) -> Node* { return new FunctionNode<F>(op, form, std::move(backward)); });
 }
 
+/// Returns `result`, whose node, if it has one, is told how its inputs' elements reach it.
+inline AnyTensor with_reach(Node::Reach reach, AnyTensor result) {
+  if (const Ref<Node>& node = variable_of(result).node) node->reach = reach;
+  return result;
+}
+
 /// `record` for an operation that only rearranges or converts elements: see `Node::takes_addends`.
 template <class F>
 AnyTensor record_rearrangement(const char* op, const Array& result, const AnyTensor& input, F backward) {
   AnyTensor out = record(op, result, {input}, {}, std::move(backward));
   if (const Ref<Node>& node = variable_of(out).node) node->takes_addends = true;
-  return out;
+  return with_reach(Node::Reach::moved, std::move(out));
 }
 
 }  // namespace samegrad::detail

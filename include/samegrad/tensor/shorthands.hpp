@@ -1,6 +1,7 @@
 // `x.sum(0)` for `sum(x, 0)`: the operations that PyTorch programs most often call as members.
 #pragma once
 
+#include <cstdint>
 #include <utility>
 
 #include "samegrad/core/shape.hpp"
@@ -18,6 +19,7 @@
 namespace samegrad {
 
 struct ReduceOptions;
+struct TopkOptions;
 struct VarianceOptions;
 
 // The operations are declared later, and are found from their arguments. That search is only made if the name first
@@ -55,6 +57,27 @@ class Shorthands {
 #define SG_DETAIL_OTHER(name) SG_DETAIL_OTHER_ON(const&, name) SG_DETAIL_OTHER_ON(&&, name)
   SG_DETAIL_EACH_REDUCTION(SG_DETAIL_REDUCTION)
   SG_DETAIL_EACH_OTHER(SG_DETAIL_OTHER)
+
+  // A braced list cannot be forwarded, so these spell out the parameters that take one.
+#define SG_DETAIL_BRACED_ON(reference)                                                   \
+  template <class K = ReduceOptions>                                                     \
+  auto argmax(std::int64_t dim, K options) reference {                                   \
+    return by_argument::call_argmax(static_cast<Self reference>(*this), dim, options);   \
+  }                                                                                      \
+  template <class K = ReduceOptions>                                                     \
+  auto argmin(std::int64_t dim, K options) reference {                                   \
+    return by_argument::call_argmin(static_cast<Self reference>(*this), dim, options);   \
+  }                                                                                      \
+  template <class K = ReduceOptions>                                                     \
+  auto norm(double p, const Shape& dims, K options = {}) reference {                     \
+    return by_argument::call_norm(static_cast<Self reference>(*this), p, dims, options); \
+  }                                                                                      \
+  template <class K = TopkOptions>                                                       \
+  auto topk(std::int64_t k, std::int64_t dim, K options) reference {                     \
+    return by_argument::call_topk(static_cast<Self reference>(*this), k, dim, options);  \
+  }
+  SG_DETAIL_BRACED_ON(const&)
+  SG_DETAIL_BRACED_ON(&&)
 };
 
 }  // namespace detail
@@ -68,3 +91,4 @@ class Shorthands {
 #undef SG_DETAIL_REDUCTION
 #undef SG_DETAIL_OTHER_ON
 #undef SG_DETAIL_OTHER
+#undef SG_DETAIL_BRACED_ON

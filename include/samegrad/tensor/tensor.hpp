@@ -11,6 +11,7 @@
 
 #include "samegrad/tensor/copies.hpp"
 #include "samegrad/tensor/fill.hpp"
+#include "samegrad/tensor/optional_tensor.hpp"
 #include "samegrad/tensor/shorthands.hpp"
 #include "samegrad/tensor/views.hpp"
 
@@ -72,35 +73,6 @@ constexpr bool require_same_type() {
   return require_same_device<X, Y>() && std::same_as<ElementOf<X>, ElementOf<Y>>;
 }
 
-template <class T, class D>
-class TypedLeaf final : public Leaf {
- public:
-  using Leaf::Leaf;
-
-  std::optional<Tensor<T, D>> grad;
-
- private:
-  const Variable* stored() const override { return grad ? handle_of(*grad).get() : nullptr; }
-  void store(Ref<Variable> gradient) override {
-    if (!gradient) return grad.reset();
-    grad.emplace(AnyTensor(std::move(gradient)));
-  }
-};
-
-/// The leaf of a tensor that no recorded operation made. A new one is frozen.
-template <class T, class D>
-SG_DETAIL_OUTLINE Leaf& ensure_leaf(const char* op, const Tensor<T, D>& x) {
-  static_assert(holds<Floating<T>>, "samegrad: only floating-point tensors can have gradients");
-  Variable& variable = variable_of(x);
-  if (!variable.node) {
-    variable.node = make_ref<TypedLeaf<T, D>>(variable.array);
-    variable.node->active = false;
-  }
-  if (!variable.node->is_leaf)
-    fail(op, "this tensor is a result of ", variable.node->name, " and not a leaf; detach it");
-  return *leaf_of(x);
-}
-
 /// A tensor is a handle, so `const` does not protect its elements: members that write are `const` too.
 /// Dimensions and indices may count from the end. Anything out of range throws `Error`.
 template <class Self, class T, class D>
@@ -112,17 +84,17 @@ class TensorMembers : public Shorthands<Self> {
   using device_type = D;
 
   /// For a split tensor, the shape of the whole batch.
-  Shape shape() const { return array().shape; }
-  std::int64_t size(std::int64_t dim) const { return array().shape[wrap_dim("size", dim, array().shape)]; }
-  std::int64_t dim() const { return array().rank(); }
-  std::int64_t numel() const { return array().numel(); }
+  Shape shape() const { return form().shape; }
+  std::int64_t size(std::int64_t dim) const { return form().shape[wrap_dim("size", dim, form().shape)]; }
+  std::int64_t dim() const { return form().rank(); }
+  std::int64_t numel() const { return form().numel(); }
   /// In elements.
-  Shape strides() const { return array().strides; }
-  bool is_contiguous() const { return array().is_dense(row_major(array().rank())); }
+  Shape strides() const { return form().strides; }
+  bool is_contiguous() const { return form().is_dense(row_major(form().rank())); }
   /// For a split tensor, the device that `gather` would put it on.
-  D device() const { return D(array().device); }
+  D device() const { return D(form().device); }
   /// Whether its rows lie on the devices of a `DataParallel`.
-  bool is_split() const { return array().is_split(); }
+  bool is_split() const { return form().is_split(); }
 
   // Reading. A split tensor is gathered within one process, and throws across several.
 
@@ -148,7 +120,8 @@ class TensorMembers : public Shorthands<Self> {
 
   /// One extent may be -1. Copies if the strides allow no view.
   Result reshape(const Shape& shape) const { return Result(views::reshape(self(), shape)); }
-  /// Throws where `reshape` would copy. If the library chose the layout, gives a copy that refuses writes.
+  /// Throws where `reshape` would copy. If the library chose the layout, gives a copy that refuses writes,
+  /// and throws when used after a write to this tensor.
   Result view(const Shape& shape) const { return Result(views::view(self(), shape)); }
   Result flatten(std::int64_t start_dim = 0, std::int64_t end_dim = -1) const {
     return Result(views::flatten(self(), start_dim, end_dim));
@@ -203,10 +176,8 @@ class TensorMembers : public Shorthands<Self> {
   // Copies, through which gradients flow.
 
   Result clone() const { return Result(clone_in_order("clone", self(), array().order())); }
-  /// The tensor itself if it is row-major already.
-  Result contiguous() const {
-    return is_contiguous() ? self() : Result(clone_in_order("contiguous", self(), row_major(array().rank())));
-  }
+  /// The tensor itself if it is row-major already. If the library chose the layout, a copy as for `view`.
+  Result contiguous() const { return Result(make_contiguous(self())); }
   /// The tensor itself if it is there already.
   template <class E>
   requires samegrad::Device<E> Tensor<T, E> to(E target)
@@ -257,6 +228,7 @@ class TensorMembers : public Shorthands<Self> {
   bool is_leaf() const { return !variable_of(self()).node || leaf_of(self()) != nullptr; }
   /// Makes a leaf need a gradient, or freezes it, for every handle on it.
   Result requires_grad_(bool wanted = true) const {
+    static_assert(holds<Floating<T>>, "samegrad: only floating-point tensors can have gradients");
     if (wanted != requires_grad()) ensure_leaf("requires_grad_", self()).active = wanted;
     return self();
   }
@@ -264,19 +236,20 @@ class TensorMembers : public Shorthands<Self> {
   Result detach() const { return Result(AnyTensor(array())); }
 
   /// Absent until a backward pass reaches this leaf, and always for a tensor that is not a leaf.
-  const std::optional<Result>& grad() const {
-    static const std::optional<Result> absent;
-    Leaf* leaf = leaf_of(self());
-    if (leaf == nullptr) return absent;
-    leaf->gradient();
-    return static_cast<TypedLeaf<T, D>*>(leaf)->grad;
+  /// It is a `std::optional`, but `*` and `->` then throw.
+  const OptionalTensor<Result> grad() const {
+    return {Result(gradient_tensor(self())),
+            "grad: the gradient is absent: the tensor is not a leaf that requires one, or no backward has reached it "
+            "since the last zero_grad"};
   }
   /// Stores a copy of `gradient`, which has this leaf's shape and device; or makes the gradient absent.
   void set_grad(const std::optional<Result>& gradient) const {
+    static_assert(holds<Floating<T>>, "samegrad: only floating-point tensors can have gradients");
     if (!gradient) return zero_grad();
     Leaf& leaf = ensure_leaf("set_grad", self());
-    leaf.replace_gradient(
-        copy_of(lying_as("set_grad", checked_gradient("set_grad", *gradient), leaf.form), leaf.order));
+    Array copy = copy_of(lying_as("set_grad", checked_gradient("set_grad", *gradient), leaf.form), leaf.order);
+    const std::lock_guard lock(leaf.mutex);
+    leaf.replace_gradient(std::move(copy));
   }
   /// Makes the gradient absent.
   void zero_grad() const {
@@ -302,6 +275,7 @@ class TensorMembers : public Shorthands<Self> {
  private:
   const Result& self() const { return evaluated(static_cast<const Self&>(*this)); }
   const Array& array() const { return array_of(self()); }
+  const Form& form() const { return variable_of(self()).array; }
 
   const Array& checked_gradient(const char* op, const AnyTensor& gradient) const {
     const Array& a = array_of(gradient);
@@ -346,9 +320,9 @@ class Tensor : public detail::AnyTensor, public detail::TensorMembers<Tensor<T, 
   void operator=(S) const = delete;  // samegrad: to write a number into a tensor, use x.fill_(value)
   // clang-format on
 
-  /// Rebinds the handle, and writes no element.
+  /// Rebinds the handle, and writes no element. If this is a module's `Parameter` or `Buffer`, replaces that.
   Tensor& operator=(const Tensor&) & = default;
-  Tensor& operator=(Tensor&&) & noexcept = default;
+  Tensor& operator=(Tensor&&) & = default;  // NOLINT(performance-noexcept-move-constructor)
 
   bool defined() const { return static_cast<bool>(handle_of(*this)); }
 };

@@ -9,20 +9,15 @@
 
 namespace samegrad::detail::views {
 
-/// Where `view` is a copy of `source` and the user may take it for a view, refuses writes to it.
-inline void seal_copies(const Array& view, const Array& source) {
-  for (std::size_t i = 0; i < view.parts().size(); ++i) {
-    const Ref<Storage>& storage = view.parts()[i].storage;
-    if (view.is_whole() != source.is_whole() || storage != source.parts()[i].storage) storage->read_only = true;
-  }
-}
-
-/// `shape` has the right number of elements.
-SG_DETAIL_OUTLINE inline AnyTensor with_shape(const char* op, const AnyTensor& x, const Shape& shape) {
+/// `shape` has the right number of elements. A `strict` caller has promised a view.
+SG_DETAIL_OUTLINE inline AnyTensor with_shape(const char* op, const AnyTensor& x, const Shape& shape,
+                                              bool strict = false) {
   const Array& a = array_of(x);
   const Array out = reshaped(op, a, shape);
-  // In PyTorch the result of a convolution is row-major, so a ported program may count on this being a view.
-  if (a.is_split() || a.storage->reordered) seal_copies(out, a);
+  if (a.is_split() || out.storage != a.storage) {
+    if (strict || would_be_row_major(a) || reshaped_strides(a.shape, a.strides, shape)) mark_stand_ins(out, a);
+    if (a.is_whole() && a.rank() > 0 && shape.rank() > 0 && shape[0] == a.shape[0]) set_history(out, history_of(a));
+  }
   return record_rearrangement(op, out, x,
                               [op](Backward& pass) { pass.send(0, reshaped(op, pass.grad(), pass.form(0).shape)); });
 }
@@ -50,10 +45,10 @@ inline AnyTensor reshape(const AnyTensor& x, const Shape& shape) {
 SG_DETAIL_OUTLINE inline AnyTensor view(const AnyTensor& x, const Shape& wanted) {
   const Array& a = array_of(x);
   const Shape shape = infer_shape("view", a.shape, wanted);
-  if (a.is_whole() && !a.storage->reordered && !reshaped_strides(a.shape, a.strides, shape)) {
+  if (a.is_whole() && a.storage->layout == Storage::Layout::row_major && !reshaped_strides(a.shape, a.strides, shape)) {
     fail("view", "the shape ", a.shape, " with strides ", a.strides, " cannot be seen as ", shape, "; use reshape");
   }
-  return with_shape("view", x, shape);
+  return with_shape("view", x, shape, true);
 }
 
 SG_DETAIL_OUTLINE inline AnyTensor flatten(const AnyTensor& x, Index start_dim, Index end_dim) {
@@ -91,6 +86,7 @@ SG_DETAIL_OUTLINE inline AnyTensor permute(const AnyTensor& x, const Shape& want
     fail("permute", wanted, " does not name each dimension of ", a.shape, " once");
   }
   for (int d = 0; d < dims.rank(); ++d) inverse[dims[d]] = d;
+  note_arguments("permute", a, dims);
   return record_rearrangement("permute", permuted(a, dims), x,
                               [inverse](Backward& pass) { pass.send(0, permuted(pass.grad(), inverse)); });
 }
@@ -105,10 +101,14 @@ SG_DETAIL_OUTLINE inline AnyTensor transpose(const AnyTensor& x, Index dim0, Ind
 /// The arguments are in range.
 SG_DETAIL_OUTLINE inline AnyTensor window(const char* op, const AnyTensor& x, int dim, Index start, Index length,
                                           Index step) {
-  return record(op, sliced(array_of(x), dim, start, length, step), {x}, {}, [=](Backward& pass) {
-    const Array part = sliced(pass.total(0), dim, start, length, step);
-    add_into(part, part, pass.grad());
-  });
+  note_arguments(op, array_of(x), dim, start, length, step);
+  const auto backward = [=](Backward& pass) {
+    pass.add_to_part(0, [&](const Array& total, const Array& term) {
+      const Array part = sliced(total, dim, start, length, step);
+      add_into(part, part, term);
+    });
+  };
+  return with_reach(Node::Reach::moved, record(op, sliced(array_of(x), dim, start, length, step), {x}, {}, backward));
 }
 
 SG_DETAIL_OUTLINE inline AnyTensor narrow(const AnyTensor& x, Index dim, Index start, Index length) {
@@ -153,7 +153,7 @@ SG_DETAIL_OUTLINE inline AnyTensor expand(const AnyTensor& x, const Shape& wante
   }
   check_shape("expand", shape);
   const Array out = expanded("expand", a, shape);
-  seal_copies(out, a);
+  mark_stand_ins(out, a);
   return record("expand", out, {x}, {}, [](Backward& pass) { pass.send(0, pass.grad()); });
 }
 

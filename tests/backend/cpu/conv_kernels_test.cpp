@@ -198,12 +198,13 @@ TEST_CASE("narrow groups are merged, and NaN stays in its own group") {
 
 TEST_CASE("the direct algorithm can be chosen, and is exact on small integers") {
   Problem<float> problem{{3, 16, 16, 1, same3(8), same3(8)}};
+  const auto by_winograd = problem.actual().output;
+  sg::set_conv_algorithm(sg::ConvAlgorithm::direct);
+  CHECK(sg::get_conv_algorithm() == sg::ConvAlgorithm::direct);
+  CHECK((problem.actual().output != by_winograd));
   for (auto* values : {&problem.input, &problem.weight, &problem.bias, &problem.grad_output}) {
     for (float& value : *values) value = std::round(value * 9);
   }
-  CHECK(problem.actual().output != problem.expected().output);
-  sg::set_conv_algorithm(sg::ConvAlgorithm::direct);
-  CHECK(sg::get_conv_algorithm() == sg::ConvAlgorithm::direct);
   problem.check(0);
   sg::set_conv_algorithm(sg::ConvAlgorithm::automatic);
 }

@@ -40,6 +40,8 @@ std::vector<std::string> run_ranks(int size, double timeout, const Rank& body, i
   return errors;
 }
 
+using sg::detail::Fingerprint;
+
 Message message(const NcclCommunicator& world, const std::vector<float>& values, int peer = 0) {
   const std::size_t bytes = values.size() * sizeof(float);
   auto storage = Runtime::allocate(world.device(), bytes);
@@ -60,8 +62,8 @@ TEST_CASE("NCCL collectives are in order with the GPU's other work") {
   std::vector<std::vector<Index>> gathered(3);
   const auto errors = run_ranks(3, 20, [&](NcclCommunicator& world) {
     const auto r = static_cast<std::size_t>(world.rank());
-    for (int i = 0; i < 300; ++i) world.agree("more than can be in flight", static_cast<std::uint64_t>(i));
-    gathered[r] = world.all_gather(10 * world.rank());
+    for (int i = 0; i < 300; ++i) world.meet("more than can be in flight", Fingerprint().add(i));
+    for (const auto& news : world.all_gather({10 * r})) gathered[r].push_back(static_cast<Index>(news[0]));
 
     const Message values = message(world, {static_cast<float>(r), 1});
     world.all_reduce(values, sg::Dtype::float32)->wait();
@@ -83,7 +85,7 @@ TEST_CASE("NCCL ranks that disagree all get an error, and never a result") {
   for (const std::size_t extra : {0U, 1U}) {
     const auto errors = run_ranks(2, 20, [&](NcclCommunicator& world) {
       const bool first = world.rank() == 0;
-      world.agree(first ? "sum" : "mean", first ? 1 : 2);
+      world.meet(first ? "sum" : "mean", {});
       const Message values = message(world, std::vector<float>(first ? 2 : 2 + extra));
       world.all_reduce(values, sg::Dtype::float32)->wait();
       values_of(world, values);
@@ -94,7 +96,7 @@ TEST_CASE("NCCL ranks that disagree all get an error, and never a result") {
 
 TEST_CASE("a lost NCCL rank ends in a timeout, even for a host that waits for the GPU") {
   const auto errors = run_ranks(2, 0.3, [&](NcclCommunicator& world) {
-    world.agree("sum", 1);
+    world.meet("sum", {});
     if (world.rank() == 1) return;
     const Message values = message(world, {1});
     world.all_reduce(values, sg::Dtype::float32)->wait();
@@ -106,7 +108,7 @@ TEST_CASE("a lost NCCL rank ends in a timeout, even for a host that waits for th
 
 TEST_CASE("an NCCL failure outlives its communicator") {
   const auto errors = run_ranks(2, 0.3, [&](NcclCommunicator& world) {
-    if (world.rank() == 0) world.agree("sum", 1);
+    if (world.rank() == 0) world.meet("sum", {});
   });
   CHECK(errors == std::vector<std::string>(2));
   CHECK_ERROR(sg::cuda::synchronize(), "timed out", "sum");

@@ -19,6 +19,7 @@
 
 void __syncthreads();
 inline void __threadfence_system() {}
+inline unsigned atomicAdd(unsigned* sum, unsigned term) { return __atomic_fetch_add(sum, term, __ATOMIC_RELAXED); }
 
 namespace test::emulator {
 

@@ -13,6 +13,7 @@
 #include "samegrad/backend/cpu/blocked/merged_groups.hpp"
 #include "samegrad/backend/cpu/blocked/product.hpp"
 #include "samegrad/backend/cpu/blocked/widen.hpp"
+#include "samegrad/backend/cpu/blocked/winograd_filters.hpp"
 #include "samegrad/backend/cpu/scratch.hpp"
 #include "samegrad/core/backend.hpp"
 #include "samegrad/core/conv_args.hpp"
@@ -37,23 +38,28 @@ void sum_columns(const T* matrix, Index rows, Index cols, T* sums) {
   multiply_matrices<T>({1, cols, rows, {&one}, {matrix, cols, 1}, sums});
 }
 
+/// `given` is the convolution before any of its groups were merged.
 template <class T>
-void convolve_groups(const Gather<T>& gather) {
+void convolve_groups(const Gather<T>& gather, [[maybe_unused]] const Gather<T>& given) {
   if constexpr (std::same_as<T, float>) {
     const auto transforms = winograd::choose<T>(gather.shape);
-    if (transforms && winograd::Convolution<T>(gather, *transforms).run()) return;
+    if (transforms && !winograd::is_designed(given.shape, given.weight) &&
+        winograd::Convolution<T>(gather, *transforms).run()) {
+      return;
+    }
   }
   DirectConvolution<T>(gather).run();
 }
 
 /// False if a result is not finite: a zero between two groups may have carried NaN from one to the other.
 template <class T>
-bool convolve_merged(Gather<T> gather, const MergedGroups& merged) {
+bool convolve_merged(const Gather<T>& given, const MergedGroups& merged) {
+  Gather<T> gather = given;
   const Scratch<T> weight(weight_count(merged.shape));
   merged.expand(gather.weight, weight.data());
   gather.shape = merged.shape;
   gather.weight = weight.data();
-  convolve_groups(gather);
+  convolve_groups(gather, given);
   const Index channels = gather.dest_channels();
   const Scratch<T> sums(channels);
   sum_columns(gather.dest, gather.dest_pixels(), channels, sums.data());
@@ -78,7 +84,7 @@ SG_DETAIL_OUTLINE void convolve(const Gather<T>& gather) {
   }
   if (suits_scatter(gather)) return ScatterConvolution<T>(gather).run();
   if (const MergedGroups merged(shape); merged.merges() && convolve_merged(gather, merged)) return;
-  convolve_groups(gather);
+  convolve_groups(gather, gather);
 }
 
 template <class T>

@@ -43,7 +43,7 @@ inline InstructionSet best_instruction_set() {
 #endif
 }
 
-inline std::atomic<InstructionSet>& chosen_instruction_set() {
+SG_DETAIL_SHARED inline std::atomic<InstructionSet>& chosen_instruction_set() {
   static std::atomic<InstructionSet> set{best_instruction_set()};
   return set;
 }

@@ -14,12 +14,12 @@ namespace samegrad::detail::math {
 
 template <class V>
 concept Vector = !Number<V>;
+template <class V, class T>
+concept VectorOf = Vector<V> && std::is_same_v<T, Lane<V>>;
 template <class V>
-concept FloatVector = Vector<V> && std::same_as < Lane<V>,
-float > ;
+concept FloatVector = VectorOf<V, float>;
 template <class V>
-concept DoubleVector = Vector<V> && std::same_as < Lane<V>,
-double > ;
+concept DoubleVector = VectorOf<V, double>;
 
 template <class V>
 inline constexpr int lane_count = sizeof(V) / sizeof(Lane<V>);
@@ -69,6 +69,11 @@ SG_DETAIL_INLINE Lane<V> first_lane(V x) {
 template <Vector V>
 SG_DETAIL_INLINE V fabs(V x) {
   return from_bits<V>(to_bits(x) << 1 >> 1);
+}
+
+template <Vector V>
+SG_DETAIL_INLINE V binade(V x) {
+  return from_bits<V>(to_bits(x) & to_bits(splat<V>(std::numeric_limits<Lane<V>>::infinity())));
 }
 
 template <Vector V>
@@ -184,8 +189,9 @@ SG_DETAIL_INLINE V tanh(V x) {
   return with_sign(e / (e + 2.F), x);
 }
 
-template <FloatVector V>
-SG_DETAIL_INLINE V log(V x) {
+/// The natural logarithm, or that to base 2, which is exact at its powers.
+template <bool binary, FloatVector V>
+SG_DETAIL_INLINE V logarithm(V x) {
   constexpr float infinity = std::numeric_limits<float>::infinity();
   // x = 2^n m with m in [sqrt(1/2), sqrt(2)), and log m = 2 atanh((m - 1) / (m + 1)).
   const BitsOf<V> bits = to_bits(x < 0x1p-126F ? x * 0x1p23F : x) + (0x3f800000U - 0x3f3504f3U);
@@ -193,9 +199,20 @@ SG_DETAIL_INLINE V log(V x) {
   const V f = from_bits<V>((bits & 0x007fffffU) + 0x3f3504f3U) - 1.F;
   const V s = f / (f + 2.F);
   const V z = s * s;
-  const V result = n * ln2_high + (f + (n * ln2_low - s * (f - z * polynomial(z, 2.F / 3, 2.F / 5, 2.F / 7, 2.F / 9))));
+  const V shortfall = s * (f - z * polynomial(z, 2.F / 3, 2.F / 5, 2.F / 7, 2.F / 9));
+  const V result = binary ? n + (f - shortfall) * 1.44269504F : n * ln2_high + (f + (n * ln2_low - shortfall));
   const V not_positive = x == 0.F ? -infinity - V{} : std::numeric_limits<float>::quiet_NaN() - V{};
   return x > 0.F ? (x < infinity ? result : x) : not_positive;
+}
+
+template <FloatVector V>
+SG_DETAIL_INLINE V log(V x) {
+  return logarithm<false>(x);
+}
+
+template <FloatVector V>
+SG_DETAIL_INLINE V log2(V x) {
+  return logarithm<true>(x);
 }
 
 template <FloatVector V>

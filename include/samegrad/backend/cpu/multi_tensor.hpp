@@ -49,6 +49,8 @@ SG_DETAIL_INLINE void store_operand(std::byte* data, std::size_t offset, V value
   if ((F::written >> k & 1U) != 0 && ((F::optional >> k & 1U) == 0 || data != nullptr)) store(data + offset, value);
 }
 
+inline namespace SG_DETAIL_NATIVE {
+
 template <class F, std::size_t... k>
 SG_DETAIL_OUTLINE bool run_vectors(const void* erased, const void* slot, void* const* operands, Index count,
                                    [[maybe_unused]] double* totals) {
@@ -85,10 +87,13 @@ TaskKernel task_kernel(const F& functor, Types<T...> /*operands*/, std::index_se
   return {&run_vectors<F, k...>, &functor, operands, sizeof(C), F::simd ? native_lanes<C> : 1, converts};
 }
 
+}  // namespace SG_DETAIL_NATIVE
+
 /// Runs the kernel on the elements [begin, end) of one task.
 SG_DETAIL_OUTLINE inline void run_chunk(const TaskKernel& kernel, const void* slot, void* const* data, Index begin,
                                         Index end, double* totals) {
   constexpr Index buffer_bytes = 4096;
+  constexpr Index most_terms = 64;  // that a lane adds up before its total goes on in double
   alignas(64) std::byte buffers[max_task_operands][buffer_bytes];
   void* stored[max_task_operands];
   void* blocks[max_task_operands];
@@ -98,6 +103,7 @@ SG_DETAIL_OUTLINE inline void run_chunk(const TaskKernel& kernel, const void* sl
   };
   for (Index count = 0; begin < end; begin += count) {
     count = kernel.converts ? std::min(end - begin, buffer_bytes / kernel.item) : end - begin;
+    if (totals != nullptr) count = std::min(count, most_terms * kernel.lanes);
     const bool ragged = count < kernel.lanes;
     if (!ragged) count &= -kernel.lanes;
     for (std::size_t k = 0; k < kernel.operands.size(); ++k) {
@@ -105,7 +111,7 @@ SG_DETAIL_OUTLINE inline void run_chunk(const TaskKernel& kernel, const void* sl
       blocks[k] = stored[k] = data[k] == nullptr ? nullptr : static_cast<std::byte*>(data[k]) + begin * format.item;
       if (data[k] == nullptr || (!ragged && format.convert == nullptr)) continue;
       blocks[k] = buffers[k];
-      if (ragged) std::memset(blocks[k], 0, native_bytes);
+      if (ragged) std::memset(blocks[k], 0, static_cast<std::size_t>(kernel.lanes * kernel.item));
       move(format, blocks[k], stored[k], count);
     }
     if (!kernel.run(kernel.functor, slot, blocks, count, totals)) return;

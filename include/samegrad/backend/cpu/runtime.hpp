@@ -9,6 +9,7 @@
 #include "samegrad/backend/cpu/copy.hpp"
 #include "samegrad/backend/cpu/threads.hpp"
 #include "samegrad/core/backend.hpp"
+#include "samegrad/core/digest.hpp"
 
 namespace samegrad::detail {
 
@@ -53,6 +54,11 @@ struct Runtime<Cpu> {
   /// from when a bad value is found until that is thrown, and kernels that change lasting state must then do nothing.
   /// It lies in host memory, so only a few threads should read it.
   static const volatile int* fault_flag() { return nullptr; }
+  /// Waits for the `check_bounds` that are still queued, and throws what they found.
+  static void finish_checks() {}
+
+  /// Queues `DigestTask`s. The host needs none, since it reads its values at once.
+  static constexpr void (*add_digests)(int device, std::span<const DigestTask> tasks) = nullptr;
 
   static MemoryStats memory_stats(int /*device*/) { return cpu::Pool::instance().stats(); }
   static void empty_cache(int /*device*/) { cpu::Pool::instance().empty_cache(); }

@@ -11,13 +11,17 @@
 
 namespace samegrad::detail::cpu {
 
-/// The width that the compiler's flags allow.
+// The width that the compiler's flags allow. The files of a program may differ in it, and the linker keeps one copy of
+// each function, so whatever shows the width to its callers is in a namespace named after it.
 #if defined(__AVX512F__)
-inline constexpr int native_bytes = 64;
+#define SG_DETAIL_NATIVE_BYTES 64
+#define SG_DETAIL_NATIVE bytes64
 #elif defined(__AVX2__)
-inline constexpr int native_bytes = 32;
+#define SG_DETAIL_NATIVE_BYTES 32
+#define SG_DETAIL_NATIVE bytes32
 #else
-inline constexpr int native_bytes = 16;
+#define SG_DETAIL_NATIVE_BYTES 16
+#define SG_DETAIL_NATIVE bytes16
 #endif
 
 template <class T, int N>
@@ -25,8 +29,10 @@ struct VectorOf {
   typedef T type __attribute__((vector_size(N * sizeof(T))));  // NOLINT(modernize-use-using): g++ needs a typedef
 };
 
+inline namespace SG_DETAIL_NATIVE {
 template <class T>
-inline constexpr int native_lanes = native_bytes / static_cast<int>(sizeof(T));
+inline constexpr int native_lanes = SG_DETAIL_NATIVE_BYTES / static_cast<int>(sizeof(T));
+}
 
 template <class T, int N = native_lanes<T>>
 using Vec = typename VectorOf<T, N>::type;

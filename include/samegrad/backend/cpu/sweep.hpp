@@ -85,6 +85,8 @@ inline constexpr bool is_copy = false;
 template <class To, class From>
 inline constexpr bool is_copy<CopyFunctor<To, From>> = true;
 
+inline namespace SG_DETAIL_NATIVE {
+
 template <class F, class Outputs = typename F::Outputs>
 BlockKernel block_kernel(const F& functor) {
   using C = typename F::Compute;
@@ -100,6 +102,8 @@ BlockKernel block_kernel(const F& functor) {
   }
   return kernel;
 }
+
+}  // namespace SG_DETAIL_NATIVE
 
 template <class Word>
 void copy_words(std::byte* to, Index to_stride, const std::byte* from, Index from_stride, Index count) {

@@ -22,6 +22,8 @@ namespace cpu {
 template <class W>
 using SimdTeam = SoloTeam<W>;
 #else
+inline namespace SG_DETAIL_NATIVE {
+
 template <class W>
 struct SimdCursor {
   using V = Vec<W>;
@@ -142,6 +144,8 @@ struct SimdTeam {
     }
   }
 };
+
+}  // namespace SG_DETAIL_NATIVE
 #endif
 
 }  // namespace cpu

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <mutex>
 #include <vector>
 
 #ifdef _OPENMP
@@ -18,45 +19,65 @@
 namespace samegrad {
 namespace detail::cpu {
 
-inline std::atomic<int> thread_limit{0};  // 0: OpenMP's default
+/// OpenMP behind pointers. The linker keeps one copy of each function, so none may depend on its file's flags.
+struct ThreadRuntime {
+  /// OpenMP's default, or 0 inside a team.
+  int (*default_size)();
+  /// Runs each task on a thread of a team. `task` does not throw.
+  void (*run)(int threads, Index tasks, FunctionRef<void(Index)> task);
+};
+
+/// Null unless some file of the program is compiled with OpenMP.
+SG_DETAIL_SHARED inline std::atomic<const ThreadRuntime*> thread_runtime{nullptr};
+SG_DETAIL_SHARED inline std::atomic<int> thread_limit{0};  // 0: OpenMP's default
 /// Set by a thread that must not start a team, such as a data loader's worker.
-inline thread_local bool works_alone = false;
+SG_DETAIL_SHARED inline thread_local bool works_alone = false;
+
+#ifdef _OPENMP
+inline void run_openmp_team(int threads, Index tasks, FunctionRef<void(Index)> task) {
+#pragma omp parallel for schedule(static, 1) num_threads(threads)
+  for (Index i = 0; i < tasks; ++i) task(i);
+}
+
+SG_DETAIL_SHARED inline const bool has_openmp = [] {
+  static constexpr ThreadRuntime openmp{[] { return omp_in_parallel() != 0 ? 0 : omp_get_max_threads(); },
+                                        &run_openmp_team};
+  const ThreadRuntime* none = nullptr;
+  return thread_runtime.compare_exchange_strong(none, &openmp);
+}();
+#endif
 
 /// The threads that a `parallel_for` started here would have: one, inside another's task.
 inline int available_threads() {
-#ifdef _OPENMP
-  if (works_alone || omp_in_parallel() != 0) return 1;
+  const ThreadRuntime* runtime = thread_runtime.load(std::memory_order_relaxed);
+  const int usual = runtime == nullptr || works_alone ? 0 : runtime->default_size();
+  if (usual == 0) return 1;
   const int limit = thread_limit.load(std::memory_order_relaxed);
-  return limit > 0 ? limit : omp_get_max_threads();
-#else
-  return 1;
-#endif
+  return limit > 0 ? limit : usual;
 }
 
 /// Calls `body(begin, end)` on consecutive ranges that cover [0, count), at most one a thread and each of at least
 /// `grain` tasks. Rethrows the exception of the first range that threw.
 SG_DETAIL_OUTLINE inline void parallel_for(Index count, Index grain, FunctionRef<void(Index, Index)> body) {
   if (count <= 0) return;
-  const Index ranges = count < 2 * grain ? 1 : std::min<Index>(available_threads(), count / std::max<Index>(grain, 1));
-  if (ranges == 1) return body(0, count);
-#ifdef _OPENMP
+  const int threads = count < 2 * grain ? 1 : available_threads();
+  const Index ranges = std::min<Index>(threads, count / std::max<Index>(grain, 1));
+  if (ranges <= 1) return body(0, count);
+  std::mutex mutex;
   std::exception_ptr error;
   Index failed = ranges;
   // The team always has one size: OpenMP ends and restarts threads whenever it changes.
-#pragma omp parallel for schedule(static, 1) num_threads(available_threads())
-  for (Index range = 0; range < ranges; ++range) {
+  thread_runtime.load(std::memory_order_relaxed)->run(threads, ranges, [&](Index range) {
     try {
       body(count * range / ranges, count * (range + 1) / ranges);
     } catch (...) {
-#pragma omp critical(samegrad_parallel_for)
-      if (range < failed) {
-        failed = range;
-        error = std::current_exception();
-      }
+      const std::lock_guard lock(mutex);
+      if (range > failed) return;
+      failed = range;
+      error = std::current_exception();
     }
-  }
+  });
   if (error) std::rethrow_exception(error);
-#endif
 }
 
 /// `parallel_for` for a body that is cheap to start. A thread takes its range `grain` tasks at a time, from the far end

@@ -51,6 +51,12 @@ class BoundsMonitor final : public Monitor {
   void check(Exec<Cuda> on, const Bounds& bounds) {
     const std::lock_guard lock(mutex_);
     for_each(on, bounds.count, CheckBounds{bounds, &notes_[static_cast<std::size_t>(on.device)], flag()});
+    has_queued_ = true;
+  }
+
+  void finish() {
+    if (has_queued_.exchange(false)) wait_for_all();
+    report(0);
   }
 
   /// Throws once for all that has been found so far.
@@ -58,7 +64,7 @@ class BoundsMonitor final : public Monitor {
     if (*flag() == 0) return;
     const std::lock_guard lock(mutex_);
     // An update that is still queued, on any GPU, must find the flag set.
-    for (const int device : PrimaryContexts::instance().opened()) stream_of(device).wait();
+    wait_for_all();
     std::atomic_thread_fence(std::memory_order_acquire);
     const auto first = std::find_if(notes().begin(), notes().end(), [](const BoundsNote& n) { return n.written != 0; });
     const BoundsRule rule = first->rule;
@@ -83,6 +89,10 @@ class BoundsMonitor final : public Monitor {
     return opened.empty() ? Cuda{}.index() : opened.front();
   }
 
+  static void wait_for_all() {
+    for (const int device : PrimaryContexts::instance().opened()) stream_of(device).wait();
+  }
+
   static std::size_t gpus() { return static_cast<std::size_t>(visible_gpus().count); }
   std::span<BoundsNote> notes() const { return {notes_.get(), gpus()}; }
 
@@ -92,6 +102,7 @@ class BoundsMonitor final : public Monitor {
   }
 
   std::mutex mutex_;  // keeps another thread's check from being queued, and lost, while a fault is cleared
+  std::atomic<bool> has_queued_ = false;
   Pinned<int> flag_;
   Pinned<BoundsNote> notes_;  // one for each GPU, so that two never write the same
 };

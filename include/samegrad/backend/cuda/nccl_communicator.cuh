@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -34,17 +35,18 @@ class NcclCommunicator final : public Communicator {
   int device() const { return device_; }
 
   /// The host goes on. The notes are compared as soon as they arrive, and before any later result can be read.
-  void agree(std::string_view step, std::uint64_t signature) override {
-    step_ = step;
-    share(signature, 0);
+  std::optional<Disagreement> agree(Intent intent, const Message& device_sums) override {
+    step_ = intent.step.data();
+    share({intent, {}}, device_sums);
+    return std::nullopt;
   }
 
-  std::vector<Index> all_gather(Index value) override {
-    const std::span<const Note> notes = share(0, value);
+  std::vector<News> all_gather(const News& news) override {
+    const std::span<const Note> notes = share({{step_, {}}, news}, {});
     session_.drain(0);
-    std::vector<Index> values;
-    for (const Note& note : notes) values.push_back(note.value);
-    return values;
+    std::vector<News> all;
+    for (const Note& note : notes) all.push_back(note.news);
+    return all;
   }
 
   Ref<Request> all_reduce(const Message& values, Dtype dtype) override {
@@ -73,9 +75,8 @@ class NcclCommunicator final : public Communicator {
 
   /// What a rank tells the others between collectives.
   struct Note {
-    std::uint64_t signature;
-    Index value;
-    char step[112];
+    Intent intent;
+    News news;
   };
 
   class Transfer final : public Request {
@@ -114,14 +115,20 @@ class NcclCommunicator final : public Communicator {
   }
 
   /// Starts gathering every rank's note, and gives the host memory where they will arrive.
-  std::span<const Note> share(std::uint64_t signature, Index value) {
+  std::span<const Note> share(const Note& note, const Message& device_sums) {
     const DeviceGuard guard(device_);
     make_room();
     const auto count = static_cast<std::size_t>(size_);
     const std::span<Note> notes(&notes_[shared_++ % most_in_flight * count], count);
     Note& own = notes[static_cast<std::size_t>(rank_)];
-    own = {signature, value, {}};
-    step_.copy(own.step, sizeof own.step - 1);
+    own = note;
+    if (device_sums.bytes > 0) {
+      // On the compute stream, in whose order the sums are made and their memory is reused.
+      check(cudaMemcpyAsync(own.intent.device_sums.data(), device_sums.data, device_sums.bytes, cudaMemcpyDeviceToHost,
+                            compute_.get()),
+            "cudaMemcpyAsync");
+      stream_.follow(compute_);
+    }
 
     Note* all = staged_notes_.data();
     check(cudaMemcpyAsync(all + rank_, &own, sizeof own, cudaMemcpyHostToDevice, stream_.get()), "cudaMemcpyAsync");
@@ -135,12 +142,9 @@ class NcclCommunicator final : public Communicator {
   }
 
   static void compare(std::span<const Note> notes) {
-    for (std::size_t other = 1; other < notes.size(); ++other) {
-      if (notes[other].signature == notes[0].signature) continue;
-      fail("Nccl", "ranks 0 and ", other,
-           " have come apart, in their models, operations or random states: one is about to ", notes[0].step,
-           ", and the other to ", notes[other].step);
-    }
+    std::vector<Intent> intents;
+    for (const Note& note : notes) intents.push_back(note.intent);
+    if (const auto found = compare_intents(intents)) fail("Nccl", found->message());
   }
 
   int rank_;

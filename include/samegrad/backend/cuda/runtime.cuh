@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "samegrad/backend/cuda/bounds.cuh"
+#include "samegrad/backend/cuda/digest.cuh"
 #include "samegrad/backend/cuda/map.cuh"
 #include "samegrad/backend/cuda/memory.cuh"
 #include "samegrad/backend/cuda/transfer.cuh"
@@ -42,6 +43,8 @@ struct Runtime<Cuda> {
   }
 
   static const volatile int* fault_flag() { return cuda::BoundsMonitor::instance().flag(); }
+  static void finish_checks() { cuda::BoundsMonitor::instance().finish(); }
+  static constexpr auto add_digests = &cuda::add_digests;
 
   static MemoryStats memory_stats(int device) { return pool(device).stats(); }
   static void empty_cache(int device) { pool(device).empty_cache(); }

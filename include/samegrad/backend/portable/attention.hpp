@@ -1,12 +1,38 @@
 // Row kernels for a dense block [heads, queries, keys] of attention scores.
 #pragma once
 
+#include <cstddef>
+
 #include "samegrad/backend/cpu/math.hpp"
 #include "samegrad/core/backend.hpp"
 #include "samegrad/core/gemm_args.hpp"
 #include "samegrad/core/team.hpp"
 
 namespace samegrad::detail {
+
+/// A mask of the scores as its owner made it, with adjacent columns: bool, or floating and added to them.
+struct ScoreMask {
+  const std::byte* data = nullptr;  ///< null for none
+  Index batch_stride = 0;           ///< in bytes, as is the next
+  Index row_stride = 0;
+  Dtype dtype = Dtype::boolean;
+  bool hides = false;  ///< what a bool is where a key is hidden
+
+  /// A hidden score becomes minus infinity, even if it was NaN.
+  template <class W, class Cursor, class V>
+  SG_HOST_DEVICE SG_DETAIL_INLINE V apply(const std::byte* row, const Cursor& c, V scores) const {
+    const V hidden = splat<V>(minus_infinity<W>);
+    if (dtype == Dtype::boolean) return c.load(reinterpret_cast<const bool*>(row)) == W(hides) ? hidden : scores;
+    V bias = hidden;
+    if (dtype == dtype_of<W>) {
+      bias = c.load(reinterpret_cast<const W*>(row));
+    } else if constexpr (sizeof(W) == 4) {
+      bias = dtype == Dtype::float16 ? c.load(reinterpret_cast<const f16*>(row))
+                                     : c.load(reinterpret_cast<const bf16*>(row));
+    }
+    return bias == hidden ? hidden : scores + bias;
+  }
+};
 
 template <class W>
 struct ScoreBlock {
@@ -25,6 +51,10 @@ struct ScoreBlock {
     if (a.data == nullptr) return nullptr;
     return const_cast<W*>(a.data) + row / queries * a.batch_stride + row % queries * a.row_stride;
   }
+  SG_HOST_DEVICE const std::byte* row_in(const ScoreMask& mask, Index row) const {
+    return mask.data == nullptr ? nullptr
+                                : mask.data + row / queries * mask.batch_stride + row % queries * mask.row_stride;
+  }
 };
 
 /// Scales, masks and softmaxes the scores in place, and applies any dropout. A wholly masked row becomes zeros.
@@ -33,20 +63,22 @@ struct AttentionSoftmax {
   using Compute = W;
 
   ScoreBlock<W> block;
-  GemmOperand<W> mask;  ///< added to the scores; its columns are adjacent; may be null
+  ScoreMask masks[2];
 
   template <class Team>
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index row, Team team) const {
     using V = typename Team::Value;
     W* x = block.scores + row * block.keys;
     const Index seen = block.seen_by(row);
-    const W* bias = block.row_in(mask, row);
+    const std::byte* const mask_rows[] = {block.row_in(masks[0], row), block.row_in(masks[1], row)};
     V largest = spread(team, minus_infinity<W>);
     auto c = team.across(block.keys);
     for (; c.more() && c.column < seen; c.next()) {
       auto until_seen = c;
       until_seen.end = seen;
-      const V scaled = bias != nullptr ? c.load(x) * block.scale + c.load(bias) : c.load(x) * block.scale;
+      V scaled = c.load(x) * block.scale;
+      for (int i = 0; i < 2 && mask_rows[i] != nullptr; ++i)
+        scaled = masks[i].template apply<W>(mask_rows[i], c, scaled);
       const V value = until_seen.pad(scaled, minus_infinity<W>);
       c.store(x, value);
       largest = value > largest ? value : largest;
@@ -57,7 +89,7 @@ struct AttentionSoftmax {
     constexpr W negligible = sizeof(W) == 4 ? -64 : -600;
     const W peak = team.max(largest);
     const W top = peak == minus_infinity<W> ? 0 : peak;
-    V sum{};
+    LongSum<V> sum;
     for (c = team.across(block.keys); c.more() && c.column < seen; c.next()) {
       const V shifted = c.pad(c.load(x) - top, minus_infinity<W>);
       const V power = math::exp(shifted < negligible ? V{} : shifted);
@@ -65,7 +97,7 @@ struct AttentionSoftmax {
       c.store(x, value);
       sum += value;
     }
-    const W total = team.sum(sum);
+    const W total = team.sum(sum.value());
     const W share = total == 0 ? 0 : (block.kept != nullptr ? block.kept_scale : 1) / total;
     for (c = team.across(block.keys); c.more() && c.column < seen; c.next()) {
       c.store(
@@ -92,36 +124,23 @@ struct AttentionSoftmaxBackward {
     W* dmask = block.row_in(grad_mask, row);
     const bool* kept = block.kept != nullptr ? block.kept + row * block.keys : nullptr;
     const Index seen = block.seen_by(row);
-    V sum{};
+    LongSum<V> sum;
     auto c = team.across(block.keys);
     for (; c.more() && c.column < seen; c.next()) {
-      if (kept != nullptr) c.store(dp, c.load(dp) * c.load(kept) * block.kept_scale);
-      sum += c.load(p) * c.load(dp);
+      // The value of a hidden key may be NaN.
+      V slope = c.load(p) == 0 ? V{} : c.load(dp);
+      if (kept != nullptr) slope *= c.load(kept) * block.kept_scale;
+      c.store(dp, slope);
+      sum += c.load(p) * slope;
     }
     for (; c.more(); c.next()) c.store(dp, V{});
-    const W total = team.sum(sum);
+    const W total = team.sum(sum.value());
     for (c = team.across(block.keys); c.more() && c.column < seen; c.next()) {
       const V value = c.load(p) * (c.load(dp) - total);
       c.store(dp, value * block.scale);
       if (dmask != nullptr) c.store(dmask, value);
       if (kept != nullptr) c.store(p, c.load(p) * c.load(kept) * block.kept_scale);
     }
-  }
-};
-
-/// Turns a bool mask into one to add: minus infinity where it equals `hidden`, and otherwise 0.
-template <class W>
-struct AdditiveMask {
-  using Compute = W;
-  using Inputs = Types<bool>;
-  using Outputs = Types<W>;
-  static constexpr bool simd = true;
-
-  W hidden;
-
-  template <class V>
-  SG_HOST_DEVICE void operator()(const V* in, V* out) const {
-    out[0] = in[0] == hidden ? splat<V>(minus_infinity<W>) : V{};
   }
 };
 

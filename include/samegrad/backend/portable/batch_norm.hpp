@@ -8,7 +8,7 @@
 namespace samegrad::detail {
 
 /// For each chunk, three rows: a pivot, and the sums of the differences from it and of their squares. The pivot is the
-/// chunk's first row, so a large mean costs no precision.
+/// chunk's first row, so a large mean costs no precision. `chunk_squares` reads the third.
 template <class T>
 struct ChunkMoments {
   using Compute = Wide<T>;
@@ -30,8 +30,26 @@ struct ChunkMoments {
                sum += difference;
                squares += difference * difference;
              });
+    if constexpr (sizeof(Compute) == 4) {
+      for (auto c = team.across(columns); c.more(); c.next()) {
+        const auto squares = c.load(pivots + 2 * columns);
+        if (!any_lane(squares == -minus_infinity<Compute>)) continue;
+        auto shrunken = spread(team, 0);
+        for (Index row = 0; row < chunks.rows_in(chunk); ++row) {
+          const auto difference = (c.load(x + row * columns) - c.load(pivots)) * 0x1p-70F;
+          shrunken += difference * difference;
+        }
+        c.store(pivots + 2 * columns, squares == -minus_infinity<Compute> ? -shrunken : squares);
+      }
+    }
   }
 };
+
+/// A sum of squares that overflowed a float is kept shrunken, and negated to say so.
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V chunk_squares(V stored) {
+  return stored < 0 ? stored * -0x1p140 : stored;
+}
 
 /// Merges `ChunkMoments` into three rows: the count, the mean, and the sum of squared differences from the mean.
 /// Its own rows are bands of columns.
@@ -59,7 +77,7 @@ struct MergeMoments {
         const W* part = first + 3 * chunk * columns;
         const V shift = c.load(part) - mean;
         const auto rows = static_cast<double>(chunks.rows_in(chunk));
-        return c.load(part + 2 * columns) + shift * (2. * c.load(part + columns) + rows * shift);
+        return chunk_squares(c.load(part + 2 * columns)) + shift * (2. * c.load(part + columns) + rows * shift);
       });
       c.store(moments + b * band, spread(team, chunks.rows));
       c.store(moments + columns + b * band, mean);
@@ -105,6 +123,7 @@ struct PrepareChannels {
   W* running_var;
   W* coefficients;
   double* statistics;  ///< three rows a group: the count, the mean and one over the standard deviation
+  const volatile int* fault = nullptr;
 
   SG_HOST_DEVICE void operator()(Index c) const {
     const Moments all = pooled_moments(moments + (shards > 0 ? c : 0), 0, shards, columns);
@@ -123,17 +142,22 @@ struct PrepareChannels {
       statistics[at + columns] = mean;
       statistics[at + 2 * columns] = inverse_std;
     }
-    if (all.count == 0 || running_mean == nullptr) return;
+    if (all.count == 0 || running_mean == nullptr || is_raised(fault)) return;
     const double rate = batches != nullptr ? 1 / static_cast<double>(*batches) : momentum;
-    running_mean[c] = static_cast<W>((1 - rate) * running_mean[c] + rate * all.mean);
-    running_var[c] = static_cast<W>((1 - rate) * running_var[c] + rate * all.squares / (all.count - 1));
+    const auto mean = static_cast<W>((1 - rate) * running_mean[c] + rate * all.mean);
+    const auto variance = static_cast<W>((1 - rate) * running_var[c] + rate * all.squares / (all.count - 1));
+    // No later batch could undo a NaN or an infinity, and a scaler goes on after the step that overflowed.
+    if (mean - mean != 0 || variance - variance != 0) return;
+    running_mean[c] = mean;
+    running_var[c] = variance;
   }
 };
 
 struct CountBatch {
   std::int64_t* batches;
+  const volatile int* fault = nullptr;
 
-  SG_HOST_DEVICE void operator()(Index /*only*/) const { ++*batches; }
+  SG_HOST_DEVICE void operator()(Index /*only*/) const { *batches += is_raised(fault) ? 0 : 1; }
 };
 
 /// y = (x - centre) * scale + shift, whose three rows of coefficients lie in that order.

@@ -52,11 +52,11 @@ struct CrossEntropyForward {
       weight = in.weight_of(label);
       loss = (1 - in.smoothing) * weight * (log_sum - (static_cast<Compute>(x[label]) - top));
       if (in.smoothing > 0) {
-        auto total = spread(team, 0);
+        LongSum<typename Team::Value> total;
         for (auto c = team.across(in.classes); c.more(); c.next()) {
           total += c.pad(in.smooth_weights(team, c) * (log_sum - (c.load(x) - top)), 0);
         }
-        loss += team.sum(total);
+        loss += team.sum(total.value());
       }
     }
     if (!team.leads()) return;
@@ -121,9 +121,9 @@ struct CrossEntropyBackward {
     const Compute peak = (1 - in.smoothing) * in.weight_of(label);
     Compute mass = peak;
     if (in.smoothing > 0) {
-      V total{};
+      LongSum<V> total;
       for (auto c = team.across(in.classes); c.more(); c.next()) total += c.pad(in.smooth_weights(team, c), 0);
-      mass += team.sum(total);
+      mass += team.sum(total.value());
     }
     for (auto c = team.across(in.classes); c.more(); c.next()) {
       V slope = V{} - c.only_at(label, peak);

@@ -71,7 +71,7 @@ struct PrepareGroups {
       for (Index c = first; c < first + shape.width(); ++c) {
         const double shift = parts[c] - pivot;
         sum += parts[columns + c] + rows * shift;
-        squares += parts[2 * columns + c] + shift * (2. * parts[columns + c] + rows * shift);
+        squares += chunk_squares<double>(parts[2 * columns + c]) + shift * (2. * parts[columns + c] + rows * shift);
       }
     }
     const double offset = sum * shape.share();

@@ -35,23 +35,8 @@ struct LayerNormForward {
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index row, Team team) const {
     using V = typename Team::Value;
     const T* x = input + row * columns;
-    const Compute share = 1 / static_cast<Compute>(columns);
-    RowMoments<Compute> m{0, 0, 0};
-    if (centred) {
-      V sum{};
-      for (auto c = team.across(columns); c.more(); c.next()) sum += c.load(x);
-      m.mean = team.sum(sum) * share;
-    }
-    V rest{};
-    V squares{};
-    for (auto c = team.across(columns); c.more(); c.next()) {
-      const V difference = c.pad(c.load(x) - m.mean, 0);
-      rest += difference;
-      squares += difference * difference;
-    }
-    if (centred) m.mean_rest = team.sum(rest) * share;
-    const Compute variance = team.sum(squares) * share - m.mean_rest * m.mean_rest;
-    m.inverse_std = 1 / math::sqrt((variance < 0 ? 0 : variance) + eps);
+    RowMoments<Compute> m = measure<false>(team, x);
+    if (!(m.inverse_std > 0)) m = measure<true>(team, x);
     for (auto c = team.across(columns); c.more(); c.next()) {
       V y = m.normalise(c.load(x));
       if (weight != nullptr) y *= c.load(weight);
@@ -59,6 +44,32 @@ struct LayerNormForward {
       c.store(output + row * columns, y);
     }
     if (team.leads()) moments[row] = m;
+  }
+
+ private:
+  /// If `shrinks`, works on values made so small that their squares cannot overflow.
+  template <bool shrinks, class Team>
+  SG_HOST_DEVICE SG_DETAIL_INLINE RowMoments<Compute> measure(Team team, const T* x) const {
+    using V = typename Team::Value;
+    constexpr auto scale = static_cast<Compute>(!shrinks ? 1 : sizeof(Compute) == 4 ? 0x1p-90 : 0x1p-540);
+    const auto count = static_cast<Compute>(columns);
+    Compute mean = 0;
+    if (centred) {
+      LongSum<V> sum;
+      for (auto c = team.across(columns); c.more(); c.next()) sum += c.load(x) * scale;
+      mean = team.sum(sum.value()) / count;
+    }
+    LongSum<V> differences;
+    LongSum<V> squares;
+    for (auto c = team.across(columns); c.more(); c.next()) {
+      const V difference = c.pad(c.load(x) * scale - mean, 0);
+      differences += difference;
+      squares += difference * difference;
+    }
+    const Compute rest = centred ? team.sum(differences.value()) / count : 0;
+    const Compute variance = team.sum(squares.value()) / count - rest * rest;
+    const Compute spread = math::sqrt((variance < 0 ? 0 : variance) + eps * scale * scale);
+    return {mean / scale, rest / scale, shrinks && spread == 0 ? 1 / math::sqrt(eps) : scale / spread};
   }
 };
 
@@ -80,15 +91,15 @@ struct LayerNormBackward {
     const T* x = input + row * columns;
     const T* dy = grad_output + row * columns;
     const RowMoments<Compute> m = moments[row];
-    V sum{};
-    V dot{};
+    LongSum<V> sum;
+    LongSum<V> dot;
     for (auto c = team.across(columns); c.more(); c.next()) {
       const V grad = weight != nullptr ? c.load(dy) * c.load(weight) : c.load(dy);
       sum += grad;
       dot += c.pad(grad * m.normalise(c.load(x)), 0);
     }
-    const Compute offset = centred ? team.sum(sum) / static_cast<Compute>(columns) : 0;
-    const Compute slope = team.sum(dot) / static_cast<Compute>(columns);
+    const Compute offset = centred ? team.sum(sum.value()) / static_cast<Compute>(columns) : 0;
+    const Compute slope = team.sum(dot.value()) / static_cast<Compute>(columns);
     for (auto c = team.across(columns); c.more(); c.next()) {
       const V grad = weight != nullptr ? c.load(dy) * c.load(weight) : c.load(dy);
       c.store(grad_input + row * columns, (grad - offset - m.normalise(c.load(x)) * slope) * m.inverse_std);

@@ -137,10 +137,10 @@ struct BlendColumns {
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index outer, Index pick, Cursor c) const {
     const T* from = table + outer * at.choices * at.inner;
     for (; c.more(); c.next()) {
-      decltype(c.load(from)) sum{};
+      LongSum<decltype(c.load(from))> sum;
       for (Index e = pick << shift; e < (pick + 1) << shift; ++e)
         sum += weights[e] * c.load(from + index[e] * at.inner);
-      c.store(picks + (outer * length() + pick) * at.inner, sum);
+      c.store(picks + (outer * length() + pick) * at.inner, sum.value());
     }
   }
 };
@@ -164,11 +164,11 @@ struct UnblendColumns {
     const Namers namers = sorted.namers(at, outer, choice, c.column);
     const T* from = picks + outer * (at.count >> shift) * at.inner;
     for (; c.more(); c.next()) {
-      decltype(c.load(from)) sum{};
+      LongSum<decltype(c.load(from))> sum;
       for (const SortEntry* e = namers.first; e != namers.end; ++e) {
         sum += weights[e->position] * c.load(from + (e->position >> shift) * at.inner);
       }
-      c.store(table + (outer * at.choices + choice) * at.inner, sum);
+      c.store(table + (outer * at.choices + choice) * at.inner, sum.value());
     }
   }
 };

@@ -30,6 +30,11 @@ struct PoolAxis {
     return !adaptive && stride == kernel && padding == 0 && dilation == 1 && output * kernel == input;
   }
 
+  /// The most windows that hold one element.
+  Index overlap() const {
+    return adaptive ? output / input + 2 : lesser(output, ((kernel - 1) * dilation) / stride + 1);
+  }
+
   SG_HOST_DEVICE SG_DETAIL_INLINE Window window(Index o) const {
     if (adaptive) {
       const Index origin = o * input / output;
@@ -109,6 +114,7 @@ struct PoolForward {
     for (auto c = team.across(shape.channels); c.more(); c.next()) {
       V result = least;
       V winner = otherwise;
+      [[maybe_unused]] LongSum<V> sum;
       V left = first_tap;
 #pragma GCC unroll 3
       for (Index i = 0; i < height; ++i, left += taps_in_line) {
@@ -121,11 +127,11 @@ struct PoolForward {
             winner = wins ? tap : winner;
             result = wins ? value : result;
           } else {
-            result += value;
+            sum += value;
           }
         }
       }
-      c.store(output + at, is_max ? result : result / static_cast<Compute>(shape.divisor(h, w)));
+      c.store(output + at, is_max ? result : sum.value() / static_cast<Compute>(shape.divisor(h, w)));
       if (!is_max || winners == nullptr) continue;
       if (shape.is_small()) {
         c.store(static_cast<std::uint8_t*>(winners) + at, winner);

@@ -21,9 +21,9 @@ SG_HOST_DEVICE SG_DETAIL_INLINE Wide<T> row_max(Team team, const T* x, Index col
 
 template <class Team, class T>
 SG_HOST_DEVICE SG_DETAIL_INLINE Wide<T> row_sum_exp(Team team, const T* x, Index columns, Wide<T> top) {
-  auto total = spread(team, 0);
+  LongSum<typename Team::Value> total;
   for (auto c = team.across(columns); c.more(); c.next()) total += c.pad(math::exp(c.load(x) - top), 0);
-  return team.sum(total);
+  return team.sum(total.value());
 }
 
 /// `guarded` gives zeros, and not NaN, for a row that is all minus infinity.
@@ -69,9 +69,9 @@ struct SoftmaxBackward {
     using V = typename Team::Value;
     const T* y = output + row * columns;
     const T* dy = grad_output + row * columns;
-    V partial{};
+    LongSum<V> partial;
     for (auto c = team.across(columns); c.more(); c.next()) partial += logarithm ? c.load(dy) : c.load(dy) * c.load(y);
-    const Compute total = team.sum(partial);
+    const Compute total = team.sum(partial.value());
     for (auto c = team.across(columns); c.more(); c.next()) {
       const V value = c.load(y);
       const V grad = c.load(dy);

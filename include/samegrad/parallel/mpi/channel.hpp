@@ -2,28 +2,23 @@
 // in use, and those do not die at the same time on every rank.
 #pragma once
 
-#ifndef OMPI_SKIP_MPICXX
-#define OMPI_SKIP_MPICXX
-#endif
-#ifndef MPICH_SKIP_MPICXX
-#define MPICH_SKIP_MPICXX
-#endif
-#include <mpi.h>
-
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <cstdlib>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <thread>
 #include <vector>
 
-#include "samegrad/core/error.hpp"
+#include "samegrad/core/communicator.hpp"
+#include "samegrad/parallel/mpi/turn.hpp"
 
 namespace samegrad::detail::mpi {
 
@@ -59,22 +54,15 @@ inline bool wait_for(std::span<MPI_Request> requests, Seconds timeout) {
   return true;
 }
 
-/// What a rank says that it is about to do.
-struct Intent {
-  Intent() = default;
-  Intent(std::string_view what, std::uint64_t details) : signature(details) { what.copy(step.data(), step.size() - 1); }
-
-  std::uint64_t signature = 0;
-  std::array<char, 120> step{};
-};
-
 class Channel {
  public:
   /// The channel for the ranks of `parent`, which all of them must ask for. Starts MPI if the program has not.
-  static Channel& of(MPI_Comm parent, Seconds timeout) {
+  SG_DETAIL_SHARED static Channel& of(MPI_Comm parent, Seconds timeout) {
     static std::mutex mutex;
     const std::lock_guard lock(mutex);
     start_mpi();
+    std::atomic<bool> unshared = false;
+    const Turn turn(unshared);
     if (parent == MPI_COMM_NULL) fail("Mpi", "the communicator is MPI_COMM_NULL");
     for (Channel& channel : all()) {
       if (channel.stuck_) channel.check_usable();
@@ -92,6 +80,7 @@ class Channel {
   bool has_shared_cores = false;
   /// Transfers have a communicator apart from `agree`, so that a rank that fails between the two cannot mix them up.
   MPI_Comm data = MPI_COMM_NULL;
+  std::atomic<bool> busy = false;  ///< for `Turn`
 
   /// Whether a request has timed out or failed, and so may never end.
   bool is_stuck() const { return stuck_; }
@@ -112,41 +101,34 @@ class Channel {
     check_usable();
   }
 
-  void agree(std::string_view step, std::uint64_t signature, Seconds timeout) {
+  std::optional<Disagreement> agree(const Intent& intent, Seconds timeout) {
     check_usable();
-    MPI_Request request = announce({step, signature});
-    wait({&request, 1}, timeout, step);
-    const Intent& first = intents_[0];
-    const auto odd = std::find_if(intents_.begin(), intents_.end(),
-                                  [&](const Intent& intent) { return intent.signature != first.signature; });
-    if (odd == intents_.end()) return;
-    std::string problem = text("ranks 0 and ", odd - intents_.begin(), " have come apart: ");
-    problem +=
-        odd->step == first.step
-            ? text("both are about to ", first.step.data(), ", but their models, operations or random states differ")
-            : text("one is about to ", first.step.data(), ", and the other to ", odd->step.data());
-    // Otherwise all ranks have had the same error, and may go on.
-    if (std::any_of(intents_.begin(), intents_.end(), [](const Intent& i) { return i.step.data() == leaving; })) {
-      failure_ = problem;
+    MPI_Request request = announce(intent);
+    wait({&request, 1}, timeout, intent.step.data());
+    std::optional<Disagreement> found = compare_intents(intents_);
+    // Otherwise all ranks have the same error, and may go on.
+    if (found &&
+        std::any_of(intents_.begin(), intents_.end(), [](const Intent& i) { return i.step.data() == leaving; })) {
+      failure_ = found->message();
+      check_usable();
     }
-    fail("Mpi", problem);
+    return found;
   }
 
-  /// Every rank's `value`.
-  std::vector<std::int64_t> all_gather(std::int64_t value, Seconds timeout) {
+  std::vector<News> all_gather(const News& news, Seconds timeout) {
     check_usable();
-    numbers_.assign(static_cast<std::size_t>(size), value);
+    news_.assign(static_cast<std::size_t>(size), news);
     MPI_Request request = MPI_REQUEST_NULL;
-    check(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, numbers_.data(), 1, MPI_INT64_T, data, &request),
+    check(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, news_.data(), sizeof(News), MPI_BYTE, data, &request),
           "MPI_Iallgather");
     wait({&request, 1}, timeout, "exchange sizes");
-    return numbers_;
+    return news_;
   }
 
  private:
   static constexpr std::string_view leaving = "end its program";
 
-  static std::list<Channel>& all() {
+  SG_DETAIL_SHARED static std::list<Channel>& all() {
     static auto* channels = new std::list<Channel>;  // outlives static destructors, which may finalise MPI
     return *channels;
   }
@@ -178,7 +160,7 @@ class Channel {
       std::vector<MPI_Request> requests;
       for (Channel& channel : all()) {
         if (channel.stuck_) return MPI_Abort(MPI_COMM_WORLD, 1);
-        if (channel.is_usable()) requests.push_back(channel.announce({leaving, 0}));
+        if (channel.is_usable()) requests.push_back(channel.announce({leaving, {}}));
         channel.failure_ = "MPI has been finalised";
       }
       wait_for(requests, Seconds::max());
@@ -210,7 +192,7 @@ class Channel {
 
   MPI_Comm control_ = MPI_COMM_NULL;
   std::vector<Intent> intents_;  // members, since a request that timed out may still write to them
-  std::vector<std::int64_t> numbers_;
+  std::vector<News> news_;
   std::string failure_;
   bool stuck_ = false;
 };

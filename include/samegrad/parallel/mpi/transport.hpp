@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -21,6 +22,9 @@ class Transfers final : public Request {
   ~Transfers() override {
     if (!channel_.is_stuck()) {
       try {
+        if (std::all_of(requests_.begin(), requests_.end(), [](MPI_Request r) { return r == MPI_REQUEST_NULL; }))
+          return;
+        const Turn turn(channel_.busy);
         channel_.wait(requests_, timeout_, "finish a transfer");
         return;
       } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the channel keeps the error for its next use
@@ -31,6 +35,7 @@ class Transfers final : public Request {
 
   /// Calls `start(host address, bytes, request)` on parts that are small enough for MPI's 32-bit counts.
   void post(const Message& message, bool sends, bool receives, FunctionRef<int(void*, int, MPI_Request*)> start) {
+    const Turn turn(channel_.busy);
     std::byte* host = message.data;
     buffers_.push_back(message.storage);
     if (!message.on->is_host && message.bytes > 0) {
@@ -45,9 +50,13 @@ class Transfers final : public Request {
     }
   }
 
-  void poll() override { is_done(requests_); }
+  void poll() override {
+    const Turn turn(channel_.busy);
+    is_done(requests_);
+  }
 
   void wait() override {
+    const Turn turn(channel_.busy);
     channel_.wait(requests_, timeout_, "finish a transfer");
     for (const auto& [message, host] : std::exchange(arrivals_, {})) {
       message.on->transfer(message.data, message.device, host, host_memory, message.bytes);
@@ -69,8 +78,15 @@ class Transport final : public Communicator {
   int rank() const override { return channel_.rank; }
   int size() const override { return channel_.size; }
 
-  void agree(std::string_view step, std::uint64_t signature) override { channel_.agree(step, signature, timeout_); }
-  std::vector<Index> all_gather(Index value) override { return channel_.all_gather(value, timeout_); }
+  std::optional<Disagreement> agree(Intent intent, const Message& sums) override {
+    if (sums.bytes > 0) sums.on->transfer(intent.device_sums.data(), host_memory, sums.data, sums.device, sums.bytes);
+    const Turn turn(channel_.busy);
+    return channel_.agree(intent, timeout_);
+  }
+  std::vector<News> all_gather(const News& news) override {
+    const Turn turn(channel_.busy);
+    return channel_.all_gather(news, timeout_);
+  }
 
   Ref<Request> all_reduce(const Message& values, Dtype dtype) override {
     const Ref<Transfers> transfers = make_ref<Transfers>(channel_, timeout_);

@@ -13,6 +13,9 @@ namespace samegrad::detail {
 
 class Leaf;
 
+/// Makes a leaf's gradient out of the sum of some addends.
+using AfterSum = Array (*)(const Array& sum);
+
 /// The functions below, and `over_rows`, say what these do. They are pointers and not virtual functions, since g++
 /// compiles the only override of one wherever it is called.
 struct SplitEngine {
@@ -24,9 +27,11 @@ struct SplitEngine {
   void (*run_on_gathered)(const char* op, int device, List<RowInput> inputs, List<RowOutput> outputs,
                           std::span<Array> results, ShardKernel kernel);
   // The members of `Buckets`, for one backward pass. The first call makes them.
-  void (*add_to_buckets)(Ref<Counted>& buckets, Leaf& leaf, Array terms);
+  void (*add_to_buckets)(Ref<Counted>& buckets, Leaf& leaf, Array terms, AfterSum after_sum);
   void (*poll_buckets)(Counted& buckets);
   void (*finish_buckets)(Counted& buckets);
+  /// Has the ranks compare the values of a whole array when they next meet.
+  void (*note_values)(Communicator& communicator, Aspect aspect, const char* name, const Array& a, bool thorough);
 };
 
 /// A whole array with the value of `a`, on every rank.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "samegrad/tensor/split/engine.hpp"
+#include "samegrad/tensor/split/note_values.hpp"
 #include "samegrad/tensor/split/replicate.hpp"
 
 namespace samegrad::detail {
@@ -59,6 +60,7 @@ class RowMover {
     if (source_.is_whole() || !group_.communicator) return;
     Fingerprint details;
     details.add(source_.shape).add(order_).add(static_cast<std::uint64_t>(source_.kind->dtype));
+    note_samples(*group_.communicator, op_, source_);
     group_.communicator->meet(text("move rows of ", source_.shape, " for ", op_), details);
     group_.communicator->exchange(sends_, receives_)->wait();
   }
@@ -99,6 +101,7 @@ inline Array distribute_rows(const char* op, const Array& a, int axis, const Ref
       return distributed(op, gathered(op, a), axis, target);
     }
   }
+  if (a.is_whole() && group.communicator) note_values(*group.communicator, Aspect::operands, op, a, false);
   Form form{a.kind, a.device, axis, a.shape, a.strides, target};
   if (a.is_whole() && a.strides[axis] == 0) {
     return from_pieces(

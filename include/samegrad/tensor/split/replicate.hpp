@@ -9,6 +9,9 @@
 
 namespace samegrad::detail {
 
+/// Threads may share a model for inference.
+SG_DETAIL_SHARED inline std::mutex replicas_mutex;
+
 /// The whole array `a` on `device`, with the same strides. Only for reading.
 SG_DETAIL_OUTLINE inline Array replica(const char* op, const Array& a, int device, Group& group) {
   if (a.device == device) return a;
@@ -18,8 +21,7 @@ SG_DETAIL_OUTLINE inline Array replica(const char* op, const Array& a, int devic
   out.device = device;
   out.offset = 0;
 
-  static std::mutex mutex;  // threads may share a model for inference
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(replicas_mutex);
   std::vector<Storage::Replica>& cache = a.storage->replicas;
   const bool exposed = a.storage->exposed;
   std::erase_if(cache, [&](const auto& entry) { return exposed || entry.version != a.storage->version(); });

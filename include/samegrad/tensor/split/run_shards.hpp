@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "samegrad/tensor/over_rows.hpp"
+#include "samegrad/tensor/split/note_values.hpp"
 #include "samegrad/tensor/split/replicate.hpp"
 
 namespace samegrad::detail {
@@ -39,11 +40,28 @@ inline Array new_output(const char* op, const RowOutput& out, const Form& lead) 
   return new_like(form, out.kind, out.order);
 }
 
+/// Whole inputs that have rows are noted as they are distributed.
+SG_DETAIL_OUTLINE inline void note_operation(Communicator& communicator, const char* op, const Form& lead,
+                                             List<RowInput> inputs, List<RowOutput> outputs) {
+  Fingerprint details;
+  details.add(op);
+  for (const auto& [array, axis] : inputs) {
+    details.add(array->shape).add(array->axis).add(axis);
+    if (array->is_split()) {
+      note_samples(communicator, op, *array);
+    } else if (array->defined() && axis < 0) {
+      note_values(communicator, Aspect::operands, op, *array, false);
+    }
+  }
+  for (const RowOutput& output : outputs) details.add(output.shape);
+  communicator.ledger.note(Aspect::operations, op, lead.shape, details);
+}
+
 SG_DETAIL_OUTLINE inline void run_split(const char* op, const Form& lead, List<RowInput> inputs,
                                         List<RowOutput> outputs, std::span<Array> results, ShardKernel kernel) {
   const Partition& partition = *lead.partition;
   Group& group = lead.group();
-  if (group.communicator) group.communicator->trace(Fingerprint().add(op).add(lead.shape).value());
+  if (group.communicator) note_operation(*group.communicator, op, lead, inputs, outputs);
 
   Index elements = 0;
   std::vector<Array> placed;

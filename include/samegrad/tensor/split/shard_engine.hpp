@@ -16,12 +16,13 @@ inline const SplitEngine& shard_engine() {
       .run_on_shards = run_split,
       .run_on_gathered = run_gathered,
       .add_to_buckets =
-          [](Ref<Counted>& buckets, Leaf& leaf, Array terms) {
+          [](Ref<Counted>& buckets, Leaf& leaf, Array terms, AfterSum after_sum) {
             if (!buckets) buckets = make_ref<Buckets>();
-            static_cast<Buckets&>(*buckets).add(leaf, std::move(terms));
+            static_cast<Buckets&>(*buckets).add(leaf, std::move(terms), after_sum);
           },
       .poll_buckets = [](Counted& buckets) { static_cast<Buckets&>(buckets).poll(); },
       .finish_buckets = [](Counted& buckets) { static_cast<Buckets&>(buckets).finish(); },
+      .note_values = note_values,
   };
   return engine;
 }
