@@ -30,6 +30,11 @@ target_include_directories(samegrad INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURC
                                               "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_compile_features(samegrad INTERFACE cxx_std_20)
 target_link_libraries(samegrad INTERFACE Threads::Threads)
+# A plugin that a program loads finds the program's grad mode, generator and memory pool only if they are exported.
+target_link_options(
+  samegrad INTERFACE
+  "$<$<AND:$<PLATFORM_ID:Linux>,$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>>:$<HOST_LINK:LINKER:--export-dynamic-symbol=_Z*N8samegrad*>>"
+)
 if(SAMEGRAD_OPENMP)
   # An installed copy looks for OpenMP again, since its user may have another compiler.
   find_package(OpenMP COMPONENTS CXX)

@@ -9,3 +9,5 @@ if(TARGET samegrad::mpi)
   target_compile_definitions(benchmark_worker PRIVATE BENCHMARK_MPI)
 endif()
 samegrad_build_for_cuda(benchmark_worker)
+# tools/gpu.sh builds it beside tests that are not optimized.
+target_compile_options(benchmark_worker PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-O2>)

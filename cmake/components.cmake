@@ -2,6 +2,7 @@
 #
 # If the option SAMEGRAD_NAME is on and every package is found, defines the interface target samegrad_NAME
 # (samegrad::NAME), which links the core and the given targets. An installed copy finds the same packages again.
+# Otherwise samegrad_NAME_lacks names what is missing.
 # A package is a name, or in quotes a name and more arguments for find_package.
 function(samegrad_add_component name)
   string(TOUPPER SAMEGRAD_${name} wanted)
@@ -9,15 +10,27 @@ function(samegrad_add_component name)
     return()
   endif()
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PACKAGES;TARGETS")
+  set(lacking "")
   foreach(request IN LISTS arg_PACKAGES)
     separate_arguments(request)
     list(GET request 0 package)
     find_package(${request} QUIET)
     if(NOT ${package}_FOUND)
-      message(STATUS "samegrad::${name} is left out: ${package} was not found")
-      return()
+      list(APPEND lacking ${package})
     endif()
   endforeach()
+  # A toolkit can be found without one of its libraries.
+  foreach(target IN LISTS arg_TARGETS)
+    if(NOT lacking AND NOT TARGET ${target})
+      list(APPEND lacking ${target})
+    endif()
+  endforeach()
+  if(lacking)
+    list(JOIN lacking ", " lacking)
+    message(STATUS "samegrad::${name} is left out, since this was not found: ${lacking}")
+    set(samegrad_${name}_lacks "${lacking}" PARENT_SCOPE)
+    return()
+  endif()
 
   add_library(samegrad_${name} INTERFACE)
   add_library(samegrad::${name} ALIAS samegrad_${name})

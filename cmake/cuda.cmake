@@ -22,8 +22,8 @@ foreach(target samegrad_cuda samegrad_nccl)
 endforeach()
 
 if(SAMEGRAD_CUDA_PROGRAMS AND NOT TARGET samegrad::nccl)
-  message(FATAL_ERROR "SAMEGRAD_CUDA_PROGRAMS needs the CUDA Toolkit, cuDNN 9 and NCCL; "
-                      "CUDAToolkit_ROOT, CUDNN_ROOT and NCCL_ROOT say where")
+  message(FATAL_ERROR "Not found: ${samegrad_nccl_lacks}. SAMEGRAD_CUDA_PROGRAMS needs the CUDA Toolkit with cuBLAS, "
+                      "cuDNN 9 and NCCL; CUDAToolkit_ROOT, CUDNN_ROOT and NCCL_ROOT say where they are.")
 endif()
 
 # A language can only be enabled outside a function.

@@ -67,3 +67,5 @@ class Samegrad(ConanFile):
                 component.requires.append("images")
         core = self.cpp_info.components["samegrad"]
         core.cxxflags = core.exelinkflags = core.sharedlinkflags = ["-fopenmp" if self.options.openmp else "-pthread"]
+        if self.settings.get_safe("os") == "Linux":  # so that a plugin shares the program's state
+            core.exelinkflags = [*core.exelinkflags, "-Wl,--export-dynamic-symbol=_Z*N8samegrad*"]
