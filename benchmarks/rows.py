@@ -97,6 +97,13 @@ TIMED = {
             Side("pytorch", RANKS, 2),
             losses_only=True,
         ),
+        Row(
+            "cnn, 2 MPI ranks against the same without their checks",
+            CNN,
+            1 / 1.02,
+            Side("native", RANKS, 2),
+            Side("native", RANKS | {"checked": False}, 2),
+        ),
     ],
     "gpu": [
         Row("resnet18 bf16", resnet(128, bf16=True), 1.5, losses_only=True),

@@ -190,14 +190,11 @@ class Bench:
 
     def compile(self) -> Iterator[Record]:
         heading("compile", "Program, at -O2", "Time", "Compiler's memory", "Stripped size", "Target")
-        ours = ["-fopenmp", f"-I{HERE.parent / 'include'}", *output("pkg-config", "--cflags", "eigen3").split()]
+        ours = ["-fopenmp", f"-I{HERE.parent / 'include'}"]
         theirs = json.loads(output(sys.executable, str(HERE / "minimal/libtorch_flags.py")))
         libtorch = self.build(HERE / "minimal/libtorch_mlp.cpp", theirs)
         mlp = self.build(HERE / "minimal/samegrad_mlp.cpp", ours)
-        cifar = self.build(
-            HERE.parent / "examples/cifar10.cpp",
-            [*ours, "-lz", *output("pkg-config", "--cflags", "--libs", "stb").split()],
-        )
+        cifar = self.build(HERE.parent / "examples/cifar10.cpp", [*ours, "-lz"])
         mlp_goals = [
             target(0.4 * libtorch["seconds"], "s ≤", mlp["seconds"] <= 0.4 * libtorch["seconds"]),
             target(700, "memory ≤", mlp["memory"] <= 700),

@@ -9,7 +9,7 @@ if ! "$python" -c 'import safetensors.torch'; then
   echo "Run: $python -m pip install torch safetensors numpy packaging (or set PYTHON to one that has them)" >&2
   exit 1
 fi
-need "${library_packages[@]}" libcli11-dev libopenmpi-dev openmpi-bin pkg-config
+need "${library_packages[@]}" libcli11-dev
 
 build=${BUILD_DIR:-$root/build/benchmarks}
 # build_worker NAME [CMAKE OPTION...]

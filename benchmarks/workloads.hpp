@@ -136,6 +136,7 @@ class Workloads {
     const auto net = model<Cnn<float, D>>();
     using Wrapper = decltype(sg::DataParallel(*net, policies...));
     const auto dp = std::make_shared<Wrapper>(*net, policies...);
+    if (ranks > 1) splitter_of(*dp).group()->communicator->is_checked = spec_.value("checked", true);
     const std::int64_t rows = data_.shape("x")[0] / ranks;
     return train_with<sg::optim::AdamW>(
         net, [=, x = get("x").narrow(0, rank * rows, rows)](const auto& labels) -> Tensor {

@@ -45,7 +45,7 @@ void train(sg::models::ResNet18<P, D>& net, const auto& dp, const Options& optio
   sg::data::DataLoader test(transform(sg::data::load_cifar10(options.data, {.train = false}), normalized),
                             {.batch_size = options.batch_size}, dp);
   if (batches.size() == 0) throw sg::Error("--batch-size exceeds the number of training images");
-  const auto logits = [&](const sg::Tensor<float>& images) { return dp(sg::cast<sg::Compute<P>>(images.to(D{}))); };
+  const auto logits = [&](const auto& images) { return net(sg::cast<sg::Compute<P>>(images)); };
   sg::optim::AdamW opt(net.parameters(), {.lr = options.lr, .weight_decay = 0.05});
   sg::optim::CosineAnnealingLR schedule(opt, options.epochs * batches.size());
 
@@ -65,7 +65,7 @@ void train(sg::models::ResNet18<P, D>& net, const auto& dp, const Options& optio
     sg::Tensor total = sg::zeros<float>({}, D{});
     for (const auto& [images, labels] : batches) {
       opt.zero_grad();
-      const sg::Tensor loss = sg::cross_entropy(logits(images), dp.split(labels.to(D{})));
+      const sg::Tensor loss = sg::cross_entropy(logits(images), labels);
       loss.backward();
       opt.step();
       schedule.step();
@@ -76,8 +76,7 @@ void train(sg::models::ResNet18<P, D>& net, const auto& dp, const Options& optio
     net.eval();
     const sg::NoGrad no_grad;
     std::int64_t right = 0;
-    for (const auto& [images, labels] : test)
-      right += sum(argmax(logits(images), 1) == dp.split(labels.to(D{}))).item();
+    for (const auto& [images, labels] : test) right += sum(argmax(logits(images), 1) == labels).item();
     if (!options.checkpoint.empty()) sg::io::save_checkpoint(options.checkpoint, run, dp);
     metrics.write({{"epoch", batches.epoch()},
                    {"loss", total.item() / static_cast<double>(batches.size())},

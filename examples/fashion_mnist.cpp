@@ -61,7 +61,7 @@ void train(Cnn<float, D>& net, const auto& dp, const Options& options) {
   sg::data::DataLoader batches(read_split(options.data, "train"), {.batch_size = options.batch_size, .shuffle = true},
                                dp);
   sg::data::DataLoader test(read_split(options.data, "t10k"), {.batch_size = 250}, dp);
-  const auto logits = [&](const sg::Tensor<std::uint8_t>& images) { return dp(sg::cast<float>(images.to(D{})) / 255); };
+  const auto logits = [&](const auto& images) { return net(sg::cast<float>(images) / 255); };
   sg::optim::AdamW opt(net.parameters(), {.lr = options.lr});
   sg::optim::CosineAnnealingLR schedule(opt, options.epochs * batches.size());
   const bool speaks = dp.rank() == 0;
@@ -71,22 +71,18 @@ void train(Cnn<float, D>& net, const auto& dp, const Options& options) {
     example::Progress progress("epoch " + std::to_string(epoch), batches.size(), "images", speaks);
     for (const auto& [images, labels] : batches) {
       opt.zero_grad();
-      const sg::Tensor target = dp.split(labels.to(D{}));
-      const sg::Tensor loss = sg::cross_entropy(logits(images), target);
+      const sg::Tensor loss = sg::cross_entropy(logits(images), labels);
       loss.backward();
       opt.step();
       schedule.step();
-      progress.step(target.size(0), loss);
+      progress.step(labels.size(0), loss);
     }
     const double seconds = progress.seconds();
 
     net.eval();
     const sg::NoGrad no_grad;
     std::int64_t right = 0;
-    for (const auto& [images, labels] : test) {
-      const sg::Tensor predicted = argmax(logits(images), 1);
-      right += sum(predicted == dp.split(labels.to(D{}))).item();
-    }
+    for (const auto& [images, labels] : test) right += sum(argmax(logits(images), 1) == labels).item();
     const double accuracy = 100.0 * static_cast<double>(right) / static_cast<double>(test.dataset().size());
     if (speaks) std::printf("epoch %d  %.1f s  test accuracy %.2f%%\n", epoch, seconds, accuracy);
   }

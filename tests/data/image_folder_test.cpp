@@ -42,7 +42,7 @@ TEST_CASE("ImageFolder numbers classes by name, reads every format, and passes o
   check_equal(y, {0, 0, 0, 0, 0, 1, 1});
 
   folder.write("猫/b.JPG", "junk");
-  CHECK_ERROR(loader.begin(), "猫/b.JPG", "not a JPEG");
+  CHECK_ERROR(*loader.begin(), "猫/b.JPG", "not a JPEG");
   CHECK_ERROR(images.get(7), "sample 7");
   CHECK_ERROR(ImageFolder(folder / "dog"), "one folder for each class");
   CHECK_ERROR(ImageFolder(folder / "absent"), "absent", "No such file");

@@ -202,7 +202,7 @@ TEST_CASE("checkpoints refuse other parts, other versions and other files") {
   state.set("c.value", sg::ones<double>({}));
   CHECK_ERROR(load_edited(), "\"c.value\" belongs to none");
   state.metadata["samegrad_checkpoint"] = "3";
-  CHECK_ERROR(load_edited(), "version \"3\"", "1 and 2");
+  CHECK_ERROR(load_edited(), "version \"3\"", "versions 1 to 2");
   state.metadata.clear();
   CHECK_ERROR(load_edited(), "not a checkpoint", "io::load");
 }

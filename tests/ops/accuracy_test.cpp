@@ -92,11 +92,11 @@ TEST_CASE("A key or value that a mask hides is skipped, even if it is NaN") {
 
 TEST_CASE("A number that the dtype cannot hold is refused") {
   const auto x = sg::ones<sg::f16>({2}, Device{});
-  CHECK_ERROR(masked_fill(x, x > 0, -1e9), "masked_fill", "float16");
-  CHECK_ERROR(where(x > 0, x, -1e9).to_vector(), "float16");
-  CHECK_ERROR(x.fill_(70000), "float16");
-  CHECK_ERROR(pad(x, {1, 1}, {.value = 1e5}), "float16");
-  CHECK_ERROR(sg::full<float>({1}, 1e39), "float32");
+  CHECK_ERROR(masked_fill(x, x > 0, -1e9), "masked_fill", "out of range for f16");
+  CHECK_ERROR(where(x > 0, x, -1e9).to_vector(), "out of range for f16");
+  CHECK_ERROR(x.fill_(70000), "out of range for f16");
+  CHECK_ERROR(pad(x, {1, 1}, {.value = 1e5}), "out of range for f16");
+  CHECK_ERROR(sg::full<float>({1}, 1e39), "out of range for float");
   CHECK_ERROR(sg::full<std::uint8_t>({1}, 256), "uint8");
   test::check_equal(masked_fill(x, x > 0, -test::inf), {-test::inf, -test::inf});
 }

@@ -180,7 +180,7 @@ TEST_CASE("What would differ between ranks throws on all of them", "[ranks]") {
       continue;
     }
     CHECK_ERROR(dp(x).to_vector(), "to_vector", "gather");
-    CHECK_ERROR(dp.split(net(x)), "parameter w");
+    CHECK_ERROR(dp.split(net(x)), "computed from a parameter", "split the batch first");
 #ifndef SG_TEST_CUDA  // with NCCL a disagreement is found late and ends the job
     const Tensor y = dp.split(x);
     CHECK_ERROR(sum(s.rank == 0 ? Tensor(exp(y)) : Tensor(log(y))), "come apart", "operations");

@@ -71,6 +71,8 @@ class Communicator : public Counted {
   /// The other ranks are waiting for this one to finish a job.
   bool is_alone = false;
   std::uint64_t meetings = 0;
+  /// Only the benchmark of the checks' cost turns this off.
+  bool is_checked = true;
 
   /// Throws, on every rank, unless all are about to take the same step and have the same ledger. The digests of a GPU
   /// come after its queued work, so a step that makes the host wait leaves them for the next.
@@ -78,6 +80,7 @@ class Communicator : public Counted {
     if (is_alone) fail("on_first_rank", "a job for one rank cannot ", step, ", which takes every rank");
     ++meetings;
     const Ledger done = std::exchange(ledger, {});
+    if (!is_checked) return;
     ledger.entries.reserve(done.entries.size());
     Intent intent(step, done.signature);
     intent.signature[0] = details.add(step).value();

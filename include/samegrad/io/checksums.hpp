@@ -5,7 +5,14 @@
 #ifndef XXH_INLINE_ALL
 #define XXH_INLINE_ALL
 #endif
+// g++ 12 warns about its own AVX-512 intrinsics, even in a system header.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
 #include <xxhash.h>
+#pragma GCC diagnostic pop
 
 #include <algorithm>
 #include <cstddef>

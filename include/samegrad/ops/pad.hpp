@@ -70,9 +70,8 @@ SG_DETAIL_OUTLINE Tensor<T, D> pad_tensor(Tensor<T, D> x, const std::vector<Inde
     fail("pad", "give two amounts for each of the last dimensions of ", x.shape(), ", got ", amounts.size());
   }
   const bool constant = options.mode == PadMode::constant;
-  if (constant ? !can_hold<T>(options.value) : options.value != 0) {
-    fail("pad", "the value ", options.value, " needs the constant mode and a dtype that can hold it");
-  }
+  if (!constant && options.value != 0) fail("pad", "the value ", options.value, " needs the constant mode");
+  if (!can_hold<T>(options.value)) fail("pad", "the value ", options.value, " is out of range for ", dtype_of<T>);
   Shape shape = x.shape();
   Shape start = repeated(shape.rank(), 0);
   Remapper<T, D> remapper{"pad", x};
