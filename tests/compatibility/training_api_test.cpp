@@ -177,6 +177,17 @@ inline void loading(const Bytes& image) {
   resumable(loader);
 }
 
+inline void images() {
+  namespace data = sg::data;
+  gives<Floats>(
+      data::load_image<float>("file", {.mode = data::ImageReadMode::unchanged}),
+      data::ImageFolderOf<float>("folder", {.mode = data::ImageReadMode::rgb, .check_files = false}).get(0).first);
+}
+
+inline void options_of_members(const Floats& x) {
+  gives<sg::Tensor<std::int64_t>>(x.argmax(1, {.keepdim = true}), x.argmin(1, {.keepdim = true}));
+}
+
 inline void files(Net& net, Floats& x, int& step, const sg::Profiler& profiler) {
   namespace io = sg::io;
   io::save("file", io::load("file"));

@@ -109,9 +109,8 @@ add_test(NAME without_nvcc
          COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CXX_COMPILER} -DINCLUDE=${PROJECT_SOURCE_DIR}/include -P
                  ${CMAKE_CURRENT_SOURCE_DIR}/without_nvcc.cmake)
 
-foreach(when "while parsing" afterwards)
-  string(REPLACE " " _ name "${when}")
-  add_test(NAME host_calls/${name}
+foreach(case unmarked std_max function_template inside_a_rule)
+  add_test(NAME host_calls/${case}
            COMMAND ${CMAKE_COMMAND} -DCOMPILER=${CMAKE_CUDA_COMPILER} -DINCLUDE=${PROJECT_SOURCE_DIR}/include
-                   "-DWHEN=${when}" -P ${CMAKE_CURRENT_SOURCE_DIR}/host_calls.cmake)
+                   -DCASE=${case} -P ${CMAKE_CURRENT_SOURCE_DIR}/host_calls.cmake)
 endforeach()

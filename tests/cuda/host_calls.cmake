@@ -1,26 +1,6 @@
-# With no flag but the include path, nvcc gives an error at each line of host_calls.cu that says "refused WHEN".
-set(source "${CMAKE_CURRENT_LIST_DIR}/host_calls.cu")
-set(expected "")
-if(WHEN STREQUAL "while parsing")
-  set(part -DWHILE_PARSING)
-  set(expected "user_function.hpp\\([0-9]+\\)") # where a function that lacks SG_HOST_DEVICE is called
+# With no flag but the include path, nvcc refuses the case CASE of host_calls.cu.
+execute_process(COMMAND ${COMPILER} -std=c++20 -I${INCLUDE} -DCASE_${CASE} -ptx ${CMAKE_CURRENT_LIST_DIR}/host_calls.cu
+                        -o /dev/null OUTPUT_VARIABLE output ERROR_VARIABLE output RESULT_VARIABLE result)
+if(result EQUAL 0 OR NOT output MATCHES "error: calling a (constexpr )?__host__ function")
+  message(FATAL_ERROR "The call to host code is not an error:\n${output}")
 endif()
-execute_process(COMMAND ${COMPILER} -std=c++20 -I${INCLUDE} ${part} -ptx ${source} -o /dev/null OUTPUT_VARIABLE output
-                ERROR_VARIABLE output)
-
-file(STRINGS "${source}" lines)
-set(number 0)
-foreach(line IN LISTS lines)
-  math(EXPR number "${number} + 1")
-  if(line MATCHES "// refused ${WHEN}$")
-    list(APPEND expected "host_calls.cu\\(${number}\\)")
-  endif()
-endforeach()
-if(NOT expected)
-  message(FATAL_ERROR "No line says \"refused ${WHEN}\"")
-endif()
-foreach(place IN LISTS expected)
-  if(NOT output MATCHES "${place}: error: calling a (constexpr )?__host__ function")
-    message(FATAL_ERROR "There is no error at ${place}:\n${output}")
-  endif()
-endforeach()

@@ -1,5 +1,5 @@
 // Calls from a user's device functions to host code, each of which would give a kernel that does nothing. nvcc finds
-// some as it parses, and the others only once there are none of those, so host_calls.cmake compiles this twice.
+// them in several passes and stops after the first that fails, so host_calls.cmake compiles one at a time.
 #include <algorithm>
 #include <cstdint>
 
@@ -13,28 +13,26 @@ T any_helper(T x) {
   return x + 1;
 }
 
-#ifdef WHILE_PARSING
-struct Unmarked {
-  static float value(float x) { return x * x * x; }
-  SG_HOST_DEVICE static float derivative(float x) { return std::max(x, 0.0F); }  // refused while parsing
-};
-using Function = Unmarked;
-
-template <class T>
-SG_HOST_DEVICE T inner(T x) {
-  return std::min(x, T(1));  // refused while parsing
-}
-#else
-template <class T>
-SG_HOST_DEVICE T inner(T x) {
-  return any_helper(x);  // refused afterwards
-}
-
 struct Function {
-  SG_HOST_DEVICE static float value(float x) { return x > 0 ? any_helper(x) : 0; }  // refused afterwards
-  SG_HOST_DEVICE static float derivative(float x) { return helper(x); }             // refused afterwards
-};
+#if defined(CASE_unmarked)
+  static float value(float x) { return x * x * x; }
+#elif defined(CASE_std_max)
+  SG_HOST_DEVICE static float value(float x) { return std::max(x, 0.0F); }
+#elif defined(CASE_function_template)
+  SG_HOST_DEVICE static float value(float x) { return x > 0 ? any_helper(x) : 0; }
+#else
+  SG_HOST_DEVICE static float value(float x) { return x; }
 #endif
+  SG_HOST_DEVICE static float derivative(float /*x*/) { return 1; }
+};
+
+template <class T>
+SG_HOST_DEVICE T inner(T x) {
+#ifdef CASE_inside_a_rule
+  x = helper(x);
+#endif
+  return x;
+}
 
 template <class T>
 struct Rule {
@@ -43,7 +41,7 @@ struct Rule {
   };
   T lr;
 
-  SG_HOST_DEVICE Rule(const Options& o, std::int64_t /*step*/) : lr(helper(T(o.lr))) {}  // refused afterwards
+  SG_HOST_DEVICE Rule(const Options& o, std::int64_t /*step*/) : lr(T(o.lr)) {}
   SG_HOST_DEVICE void operator()(T& param, T grad, T* /*state*/) const { param -= lr * inner(grad); }
 };
 

@@ -67,12 +67,13 @@ TEST_CASE("a run killed in the middle of a save resumes from the save before") {
   CHECK((bits_of(resumed.parts) == expected));
 }
 
-TEST_CASE("a version 1 checkpoint still resumes its run") {
+TEST_CASE("a checkpoint of each version still resumes its run") {
+  const std::string version = GENERATE("1", "2");
   sg::manual_seed(1);
   Run whole;
   whole.train();
   Run resumed;
-  load_checkpoint(test::fixture_file("checkpoint-v1.safetensors"), resumed.parts);
+  load_checkpoint(test::fixture_file("checkpoint-v" + version + ".safetensors"), resumed.parts);
   CHECK(resumed.step == 4);
   resumed.train();
   // Not bit for bit: another build wrote the file.

@@ -1,6 +1,6 @@
-// A small training run with every kind of state that a checkpoint holds. tests/fixtures/files/checkpoint-v1.safetensors
-// is this run after 4 steps; that file is never rewritten, so neither this run's parts nor the library's random
-// streams may change.
+// A small training run with every kind of state that a checkpoint holds. Each of
+// tests/fixtures/files/checkpoint-v*.safetensors is this run after 4 steps; they are never rewritten, so neither this
+// run's parts nor the library's random streams may change.
 #pragma once
 
 #include <cstdint>

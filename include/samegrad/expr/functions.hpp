@@ -75,10 +75,16 @@ auto pow(A&& base, B&& exponent) {
 
 namespace detail {
 
-template <class F>
-requires std::same_as<F, fn::clamp_fn> || std::same_as<F, fn::clamp_min_fn> || std::same_as<F, fn::clamp_max_fn> ||
-    std::same_as<F, fn::maximum_fn> || std::same_as<F, fn::minimum_fn>
-inline constexpr bool takes_bounds<F> = true;
+template <>
+inline constexpr bool takes_bounds<fn::clamp_fn> = true;
+template <>
+inline constexpr bool takes_bounds<fn::clamp_min_fn> = true;
+template <>
+inline constexpr bool takes_bounds<fn::clamp_max_fn> = true;
+template <>
+inline constexpr bool takes_bounds<fn::maximum_fn> = true;
+template <>
+inline constexpr bool takes_bounds<fn::minimum_fn> = true;
 
 template <class F, class A, class B>
 auto divide_with_floor(A&& a, B&& b) {
