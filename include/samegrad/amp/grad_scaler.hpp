@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "samegrad/optim/optimizer.hpp"
-#include "samegrad/tensor/map.hpp"
+#include "samegrad/tensor/array/map.hpp"
 
 namespace samegrad {
 namespace amp {
@@ -77,12 +77,12 @@ namespace amp {
 /// Converts to true if the optimizer stepped, and to false if it skipped. Only the conversion waits for the device.
 class Stepped {
  public:
-  operator bool() const { return !verdict_ || !verdict_.read().skip; }  // NOLINT(google-explicit-constructor)
+  operator bool() const { return !control_ || !control_.read().skip; }  // NOLINT(google-explicit-constructor)
 
  private:
   friend class GradScaler;
 
-  detail::DeviceValue<detail::Verdict> verdict_;
+  detail::DeviceValue<detail::StepControl> control_;
 };
 
 /// Multiplies the loss by a large number, and adapts that number so that the gradients just stay finite:
@@ -248,7 +248,7 @@ class GradScaler {
       const detail::Measurement measured = detail::measure<T, D>(
           state.parameters, tag, clip, state.skip_counter(tag->state.kind(), tag->state.device()));
       state.finish_step(&measured, clip.max_value);
-      result.verdict_ = measured.verdict;
+      result.control_ = measured.control;
     }
     stepped_.push_back(shared);
     return result;

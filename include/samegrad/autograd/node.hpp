@@ -24,7 +24,7 @@ class Node : public Counted {
   bool is_leaf = false;
   bool active = true;  // false for the leaf of a frozen tensor
   /// `backward` is linear and treats all elements alike, so it can pass on a gradient that still lies as addends.
-  bool takes_addends = false;
+  bool passes_partial = false;
   /// How the inputs' elements reach the result. `general` keeps at most the rows of the first input apart.
   enum class Reach : std::uint8_t { general, elementwise, moved } reach = Reach::general;
   /// Passes on several threads may share a leaf, or more of the tape. It guards the saved values and a leaf's gradient.

@@ -47,7 +47,7 @@ struct Kind {
 
 /// Values of `Form::axis` other than a dimension.
 inline constexpr int unsplit = -1;
-inline constexpr int addends = -2;
+inline constexpr int partial_axis = -2;
 
 /// All about a value but its memory. It lies in one of three ways:
 ///  - whole, on `device` (and, across processes, the same on every rank);

@@ -77,7 +77,7 @@ class SG_DETAIL_NODISCARD_ASSIGNABLE Expr : public ExprTag,
   friend const Value& value_of(const Expr& x) {
     if (!x.value_.defined()) {
       x.value_ = Value(
-          evaluate(Draft(program_of<Tree, C, D>, x.operands_, x.constants_, x.shape_), forward_kernel<Tree, C, D>));
+          evaluate(FusedCall(program_of<Tree, C, D>, x.operands_, x.constants_, x.shape_), forward_kernel<Tree, C, D>));
       x.release_operands();
     }
     return x.value_;
@@ -174,8 +174,8 @@ struct ExprAccess {
 
   /// Of one that is not.
   template <bool stored, class Tree, class C, class D>
-  static Draft draft(const Expr<Tree, C, D>& x) {
-    return Draft(program_of<Tree, C, D, stored>, x.operands_, x.constants_, x.shape_);
+  static FusedCall call(const Expr<Tree, C, D>& x) {
+    return FusedCall(program_of<Tree, C, D, stored>, x.operands_, x.constants_, x.shape_);
   }
 
   template <class Tree, class C, class D>

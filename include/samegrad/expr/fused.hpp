@@ -49,9 +49,10 @@ struct Operand {
 };
 
 /// An expression that is about to run.
-class Draft {
+class FusedCall {
  public:
-  SG_DETAIL_OUTLINE Draft(const Program& description, const Operand* taken, const void* numbers, const Shape& extents)
+  SG_DETAIL_OUTLINE FusedCall(const Program& description, const Operand* taken, const void* numbers,
+                              const Shape& extents)
       : program(description), operands(taken), constants(numbers), shape(extents) {
     for (std::size_t i = 0; i < program.inputs; ++i) {
       if (!operands[i].variable) fail(program.name, "this expression has been moved from");
@@ -84,12 +85,12 @@ class Draft {
 class FusedNode final : public Node {
  public:
   /// `result` is null if the values were never stored, and then the program must not be `from_result`.
-  FusedNode(const Draft& draft, const Form& output, const Array* result)
-      : Node(draft.program.name, output), program_(draft.program), wanted_(draft.wanted) {
-    std::memcpy(constants_, draft.constants, program_.constant_bytes);
+  FusedNode(const FusedCall& call, const Form& output, const Array* result)
+      : Node(call.program.name, output), program_(call.program), wanted_(call.wanted) {
+    std::memcpy(constants_, call.constants, program_.constant_bytes);
     edges.reserve(program_.inputs);
     for (std::size_t i = 0; i < program_.inputs; ++i) {
-      edges.push_back(has(wanted_, i) ? draft.operands[i].variable->node : Ref<Node>{});
+      edges.push_back(has(wanted_, i) ? call.operands[i].variable->node : Ref<Node>{});
     }
     reach = Reach::elementwise;
     if (program_.from_result) {
@@ -99,7 +100,7 @@ class FusedNode final : public Node {
     read_ = program_.reads(wanted_);
     reserve_saved(static_cast<std::size_t>(std::popcount(read_)));
     for (std::size_t i = 0; i < program_.inputs; ++i) {
-      if (has(read_, i)) save(unexposed(*draft.arrays()[i]));
+      if (has(read_, i)) save(unexposed(*call.arrays()[i]));
     }
   }
 
@@ -169,31 +170,31 @@ class FusedNode final : public Node {
   alignas(8) std::byte constants_[8 * max_fused];
 };
 
-SG_DETAIL_OUTLINE inline AnyTensor evaluate(const Draft& draft, FusedKernel forward) {
-  Array result = map_elements(draft.program.name, draft.program.kind, draft.shape, draft.arrays(),
+SG_DETAIL_OUTLINE inline AnyTensor evaluate(const FusedCall& call, FusedKernel forward) {
+  Array result = map_elements(call.program.name, call.program.kind, call.shape, call.arrays(),
                               [&](int device, const Shape& shape, std::span<Strided> operands) {
-                                forward(draft.constants, device, shape, operands);
+                                forward(call.constants, device, shape, operands);
                               });
-  if (draft.wanted == 0) return AnyTensor(std::move(result));
-  Ref<Node> node = make_ref<FusedNode>(draft, result, &result);
+  if (call.wanted == 0) return AnyTensor(std::move(result));
+  Ref<Node> node = make_ref<FusedNode>(call, result, &result);
   return AnyTensor(std::move(result), std::move(node));
 }
 
 /// Writes the expression over `target`, which is `writable`.
-SG_DETAIL_OUTLINE inline void evaluate_into(const char* op, const Array& target, const Draft& draft,
+SG_DETAIL_OUTLINE inline void evaluate_into(const char* op, const Array& target, const FusedCall& call,
                                             FusedKernel forward) {
-  check_untracked_source(op, draft.wanted != 0);
-  check_broadcasts_to(op, draft.shape, target.shape);
-  for (const Array* input : draft.arrays()) {
-    if (may_clobber(target, *input)) return assign(op, target, array_of(evaluate(draft, forward)));
+  check_untracked_source(op, call.wanted != 0);
+  check_broadcasts_to(op, call.shape, target.shape);
+  for (const Array* input : call.arrays()) {
+    if (may_clobber(target, *input)) return assign(op, target, array_of(evaluate(call, forward)));
   }
   const RowOutput output = into(target);
   Array result;
-  over_elements(op, target.shape, target.axis, draft.arrays(), {&output, 1}, {&result, 1},
+  over_elements(op, target.shape, target.axis, call.arrays(), {&output, 1}, {&result, 1},
                 [&](int device, const Shape& shape, std::span<Strided> operands) {
-                  forward(draft.constants, device, shape, operands);
+                  forward(call.constants, device, shape, operands);
                 });
-  inherit_history(target, draft.arrays());
+  inherit_history(target, call.arrays());
 }
 
 /// A tree as one kernel for each function, for the rare expression that cannot fuse after all: see `Expr`.
@@ -225,9 +226,9 @@ SG_DETAIL_OUTLINE inline AnyTensor evaluate_in_steps(const Step& step, const Ope
     }
   }
   Shape shape;
-  const Draft draft(*step.program, inputs.data(), numbers, shape);
-  for (const Array* array : draft.arrays()) shape = broadcast_shapes(step.program->name, shape, array->shape);
-  return evaluate(draft, step.forward);
+  const FusedCall call(*step.program, inputs.data(), numbers, shape);
+  for (const Array* array : call.arrays()) shape = broadcast_shapes(step.program->name, shape, array->shape);
+  return evaluate(call, step.forward);
 }
 
 }  // namespace samegrad::detail

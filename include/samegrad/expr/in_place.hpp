@@ -19,7 +19,7 @@ Tensor<T, D> update(const char* op, const Tensor<T, D>& x, Y&& y) {
       check_untracked_source(op, tracks(ExprAccess::stored_value(value)));
       assign(op, target, array_of(ExprAccess::stored_value(value)));
     } else {
-      evaluate_into(op, target, ExprAccess::draft<true>(value),
+      evaluate_into(op, target, ExprAccess::call<true>(value),
                     forward_kernel<typename Parts::Tree, typename Parts::Compute, D>);
     }
   }

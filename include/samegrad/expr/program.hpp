@@ -6,7 +6,7 @@
 
 #include "samegrad/expr/fused.hpp"
 #include "samegrad/expr/tree.hpp"
-#include "samegrad/tensor/kind.hpp"
+#include "samegrad/tensor/array/kind.hpp"
 
 namespace samegrad::detail {
 

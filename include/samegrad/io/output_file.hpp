@@ -22,12 +22,12 @@
 
 namespace samegrad::detail {
 
-/// Writes to a draft beside the target, which `commit` renames. Without a `commit` the draft is removed.
+/// Writes to a call beside the target, which `commit` renames. Without a `commit` the call is removed.
 class OutputFile {
  public:
   SG_DETAIL_OUTLINE OutputFile(const char* op, std::filesystem::path path) : op_(op), path_(std::move(path)) {
     find_target();
-    // One name for each target, so that the next save clears away the draft of one that was killed.
+    // One name for each target, so that the next save clears away the call of one that was killed.
     draft_ =
         target_.parent_path() / text(".samegrad-", std::hash<std::string>{}(target_.filename().string()), ".partial");
     while (!claim_draft()) {
@@ -81,7 +81,7 @@ class OutputFile {
     while (fs::is_symlink(target_, error)) target_ = target_.parent_path() / fs::read_symlink(target_, error);
   }
 
-  // Whoever writes a draft holds a lock on it, so saves to one path take turns, and an unlocked draft is a leftover.
+  // Whoever writes a call holds a lock on it, so saves to one path take turns, and an unlocked call is a leftover.
   SG_DETAIL_OUTLINE bool claim_draft() {
     descriptor_ = Descriptor(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode_.value_or(0666)));
     if (descriptor_) {
@@ -95,7 +95,7 @@ class OutputFile {
     return false;
   }
 
-  /// Waits for the lock, where the file system has locks, and says whether `file` is still the draft.
+  /// Waits for the lock, where the file system has locks, and says whether `file` is still the call.
   bool lock(const Descriptor& file) const {
     while (::flock(file.get(), LOCK_EX) != 0 && errno == EINTR) {
     }

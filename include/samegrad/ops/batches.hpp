@@ -9,7 +9,7 @@
 #include "samegrad/backend/portable/skip_zeros.hpp"
 #include "samegrad/core/elementwise.hpp"
 #include "samegrad/core/gemm_args.hpp"
-#include "samegrad/tensor/arrays.hpp"
+#include "samegrad/tensor/array/arrays.hpp"
 
 namespace samegrad::detail {
 

@@ -97,8 +97,8 @@ void send_filter_gradients(const char* op, Backward& pass, const ConvShape& shap
                                                    s.out(0).data<T>(), s.out(1).data<T>(), was_f16});
   };
   auto [dw, db] = over_rows(op, {rows(x, 0), rows(dy, 0)},
-                            {new_addends(x.kind, pass.form(1).shape).in_order(channels_last(4)),
-                             new_addends(x.kind, {shape.out_channels}).when(with_bias)},
+                            {new_partial(x.kind, pass.form(1).shape).in_order(channels_last(4)),
+                             new_partial(x.kind, {shape.out_channels}).when(with_bias)},
                             kernel);
   pass.send(1, std::move(dw));
   if (with_bias) pass.send(2, std::move(db));

@@ -5,7 +5,7 @@
 
 #include "samegrad/backend/portable/dropout.hpp"
 #include "samegrad/ops/arguments.hpp"
-#include "samegrad/tensor/map.hpp"
+#include "samegrad/tensor/array/map.hpp"
 #include "samegrad/tensor/random.hpp"
 
 namespace samegrad {

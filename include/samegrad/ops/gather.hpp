@@ -68,7 +68,7 @@ struct Along {
 
 /// For each place in the table, the last pick that names it, or -1.
 template <class D>
-SG_DETAIL_OUTLINE Array last_namers(const Along<D>& along) {
+SG_DETAIL_OUTLINE Array last_matches(const Along<D>& along) {
   const Pick& pick = along.pick;
   const Shape shape = pick.shared ? Shape{along.table[pick.dim]} : along.table;
   const Pick local{pick.op, pick.shared ? 0 : pick.dim, pick.shared};
@@ -77,7 +77,7 @@ SG_DETAIL_OUTLINE Array last_namers(const Along<D>& along) {
     const Exec<D> on{shard.device};
     const Lookup at = local.lookup(shard.out().shape, row_major(shape.rank()), shard.in(0).shape);
     with_sorted_index(on, at, shard.in(0).data<std::int64_t>(), [&](SortedIndex sorted) {
-      run_lookup(on, LastNamer{at, sorted, shard.out().data<std::int64_t>()});
+      run_lookup(on, LastMatch{at, sorted, shard.out().data<std::int64_t>()});
     });
   };
   return over_rows(pick.op, {rows(along.index, axis)}, new_rows(along.index.kind, shape, axis), kernel);
@@ -87,7 +87,7 @@ template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> scatter_tensor(const char* op, const Tensor<T, D>& x, Index dim, const Array& index,
                                               const Tensor<T, D>& src) {
   const Along<D> along(op, x.shape(), dim, index);
-  const Array last = last_namers(along);
+  const Array last = last_matches(along);
   Tensor<bool, D> named = wrap<std::int64_t, D>(last) >= 0;
   if (along.pick.shared) {
     named = named.reshape(with_extent(repeated(index.rank(), 1), along.pick.dim, named.numel())).expand(along.table);

@@ -66,8 +66,8 @@ struct LayerNormGradient {
     auto gradients =
         over_rows(op, {rows(x, axis), whole(pass.saved(1)), rows(pass.saved(2), axis), rows(pass.grad(), axis)},
                   {new_rows(x.kind, x.shape, axis).when(pass.needs(0)),
-                   new_addends(kind_of<W, D>, normalized).when(pass.needs(1)),
-                   new_addends(kind_of<W, D>, normalized).when(pass.needs(2))},
+                   new_partial(kind_of<W, D>, normalized).when(pass.needs(1)),
+                   new_partial(kind_of<W, D>, normalized).when(pass.needs(2))},
                   kernel);
     for (std::size_t i = 0; i < gradients.size(); ++i) pass.send(i, std::move(gradients[i]));
   }

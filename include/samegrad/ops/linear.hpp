@@ -50,7 +50,7 @@ Array linear_weight_gradient(const char* op, const Array& dy, const Array& x, co
     multiply<T>(Exec<D>{shard.device}, 1, grad.shape[1], in.shape[1], in.shape[0], transposed(matrix_operand<T>(grad)),
                 matrix_operand<T>(in), matrix_operand<T>(shard.out()), nullptr, was_f16);
   };
-  return over_rows(op, {rows(dy, axis), rows(x, axis)}, new_addends(dy.kind, weight.shape).in_order(weight.order()),
+  return over_rows(op, {rows(dy, axis), rows(x, axis)}, new_partial(dy.kind, weight.shape).in_order(weight.order()),
                    kernel);
 }
 
@@ -102,11 +102,11 @@ SG_DETAIL_OUTLINE Array batched_product(const Array& a, const Array& b, bool is_
   } else if (a_axis == m + 1 || (a.is_whole() && b_axis == m)) {
     if constexpr (std::same_as<T, f16>) {
       Array wide = batched_product<float, D>(widened_array(a), widened_array(b), is_gradient, true);
-      return wide.axis == addends ? wide : narrowed_to(a.kind, std::move(wide));
+      return wide.is_partial() ? wide : narrowed_to(a.kind, std::move(wide));
     }
     left.axis = a.rank() - 1;
     right.axis = b.rank() - 2;
-    output = is_gradient ? new_addends(a.kind, shape) : new_sum(a.kind, shape);
+    output = is_gradient ? new_partial(a.kind, shape) : new_sum(a.kind, shape);
   } else if (a.is_whole() && b_axis == m + 1) {
     right.axis = b.axis;
     output.axis = m + 1;

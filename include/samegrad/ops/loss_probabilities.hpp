@@ -5,7 +5,7 @@
 
 #include "samegrad/core/bounds.hpp"
 #include "samegrad/ops/loss_elementwise.hpp"
-#include "samegrad/tensor/map.hpp"
+#include "samegrad/tensor/array/map.hpp"
 
 namespace samegrad {
 

@@ -85,8 +85,8 @@ template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> marked_rows(const char* op, const Tensor<T, D>& x, const Tensor<bool, D>& mask) {
   check_same_device(op, array_of(x), array_of(mask));
   const Array lead = by_rows(op, mask.is_split() ? array_of(mask) : array_of(x));
-  const Array table = dense(lying_as(op, array_of(x), lead));
-  Array marks = dense(lying_as(op, array_of(mask), lead));
+  const Array table = dense(placed_as(op, array_of(x), lead));
+  Array marks = dense(placed_as(op, array_of(mask), lead));
   if (tracks(x)) marks = copy_of(marks, {0});  // the caller may go on to change the mask
   const Array out = new_selection<bool, D>(op, table, marks);
   move_marked<T, D, false>(marks, table, out);

@@ -5,8 +5,8 @@
 #include <concepts>
 #include <span>
 
-#include "samegrad/tensor/array_views.hpp"
-#include "samegrad/tensor/broadcast.hpp"
+#include "samegrad/tensor/array/array_views.hpp"
+#include "samegrad/tensor/array/broadcast.hpp"
 #include "samegrad/tensor/views.hpp"
 
 namespace samegrad {

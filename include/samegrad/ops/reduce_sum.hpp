@@ -78,21 +78,21 @@ SG_DETAIL_OUTLINE Tensor<SumOf<T>, D> sum_tensor(const SumRequest& request, cons
 }
 
 /// The node of an expression whose values are consumed without being stored.
-SG_DETAIL_OUTLINE inline Ref<Node> unstored_node(const Draft& draft) {
-  if (draft.wanted == 0 || !grad_mode()) return {};
-  const Shape& shape = draft.shape;
-  Form form{draft.program.kind,
-            draft.arrays()[0]->device,
-            broadcast_axis(shape, draft.arrays()),
+SG_DETAIL_OUTLINE inline Ref<Node> unstored_node(const FusedCall& call) {
+  if (call.wanted == 0 || !grad_mode()) return {};
+  const Shape& shape = call.shape;
+  Form form{call.program.kind,
+            call.arrays()[0]->device,
+            broadcast_axis(shape, call.arrays()),
             shape,
-            dense_strides(shape, broadcast_order(shape, draft.arrays())),
+            dense_strides(shape, broadcast_order(shape, call.arrays())),
             {}};
-  for (const Array* a : draft.arrays()) {
+  for (const Array* a : call.arrays()) {
     if (a->is_split() && !form.partition && broadcast_rows(*a, shape, form.axis).axis == a->axis) {
       form.partition = a->partition;
     }
   }
-  return make_ref<FusedNode>(draft, form, nullptr);
+  return make_ref<FusedNode>(call, form, nullptr);
 }
 
 template <class X>
@@ -100,9 +100,9 @@ Tensor<SumOf<ElementOf<X>>, DeviceOf<X>> sum_any(const SumRequest& request, cons
   if constexpr (Fusable<X>) {
     if (ExprAccess::is_evaluated(x)) return sum_tensor(request, ExprAccess::stored_value(x));
     using F = ForwardFunctor<typename PartsOf<X>::Tree, typename PartsOf<X>::Compute>;
-    const Draft draft = ExprAccess::draft<false>(x);
-    return run_sum<SumOf<ElementOf<X>>, DeviceOf<X>>(request, draft.shape, draft.arrays(), draft.constants,
-                                                     &sum_kernel<F, ElementOf<X>, DeviceOf<X>>, unstored_node(draft));
+    const FusedCall call = ExprAccess::call<false>(x);
+    return run_sum<SumOf<ElementOf<X>>, DeviceOf<X>>(request, call.shape, call.arrays(), call.constants,
+                                                     &sum_kernel<F, ElementOf<X>, DeviceOf<X>>, unstored_node(call));
   } else {
     return sum_tensor(request, evaluated(x));
   }

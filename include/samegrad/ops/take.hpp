@@ -130,7 +130,7 @@ SG_DETAIL_OUTLINE Array sum_array(const Pick& pick, const Array& source, const A
   }
   const Shape order = pick.order(source, index, shape.rank());
   const Array picks = dense(source, pick.order(source, index, source.rank()));
-  const RowOutput output = table_axis >= 0 ? new_rows(picks.kind, shape, table_axis) : new_addends(picks.kind, shape);
+  const RowOutput output = table_axis >= 0 ? new_rows(picks.kind, shape, table_axis) : new_partial(picks.kind, shape);
   const auto kernel = [&](const Shard& shard) {
     sum_picks(Exec<D>{shard.device}, pick.lookup(shard.out().shape, order, shard.in(1).shape), pick.skipped,
               shard.in(1).data<std::int64_t>(), shard.in(0).data<T>(), shard.out().data<T>());
@@ -160,7 +160,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> sum_into(const Pick& pick, const Tensor<T, D>& pi
   // Shards' sums can only be added up in a dtype that has an `add` kernel.
   using Sum = std::conditional_t<Floating<T>, T, std::int64_t>;
   Array table = sum_array<Sum, D>(pick, converted<Sum, T, D>(array_of(picks)), index, shape);
-  if (table.axis == addends) table = narrowed_to(kind_of<Sum, D>, sum_of_addends(pick.op, std::move(table)));
+  if (table.is_partial()) table = narrowed_to(kind_of<Sum, D>, all_reduced(pick.op, std::move(table)));
   if constexpr (Floating<T>) {
     return Tensor<T, D>(record(pick.op, table, {picks}, {index}, [pick](Backward& pass) {
       pass.send(0, take_array<T, D>(pick, pass.grad(), pass.saved(0)));

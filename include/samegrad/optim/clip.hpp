@@ -20,7 +20,7 @@ SG_DETAIL_OUTLINE Tensor<Wide<T>, D> clip_norm(const Parameters<T, D>& given, co
   const Measurement measured = measure<T, D>(parameters, loss_scale_of(op, parameters), clip);
   Tensor<Wide<T>, D> norm = wrap<Wide<T>, D>(measured.norm);
   if (error_if_nonfinite && !std::isfinite(norm.item())) fail(op, "the gradients' norm is ", norm.item());
-  multiply_gradients<T, D>(parameters, measured.verdict, {});
+  multiply_gradients<T, D>(parameters, measured.control, {});
   return norm;
 }
 

@@ -19,7 +19,7 @@ struct ScaleState {
 };
 
 /// What measuring a set of gradients decided.
-struct Verdict {
+struct StepControl {
   double factor;  // for every gradient
   bool skip;
 };
@@ -109,18 +109,18 @@ struct NormPass {
   }
 };
 
-/// Turns the totals of all the gradients into their true norm and a verdict. It runs once.
+/// Turns the totals of all the gradients into their true norm and a `StepControl`. It runs once.
 template <class W>
-struct Judge {
+struct FinishNorm {
   PowerSum<W> sum;
   const double* totals;
   Index count;
   double max_norm;
   ScaleState* scaler;   // null without one
   bool scaled;          // the gradients still carry its scale
-  std::int64_t* skips;  // not null if the verdict is for a step under a scaler
+  std::int64_t* skips;  // not null if the control is for a step under a scaler
   W* norm;
-  Verdict* verdict;
+  StepControl* control;
 
   SG_HOST_DEVICE void operator()(Index /*unused*/) const {
     double all[2]{};
@@ -129,9 +129,9 @@ struct Judge {
     const double length = sum.norm(all) / scale;
     const double ratio = max_norm == unbounded<double> ? 1 : max_norm / (length + 1e-6);
     *norm = static_cast<W>(length);
-    verdict->factor = (ratio > 1 ? 1 : ratio) / (skips != nullptr ? scale : 1);
-    verdict->skip = skips != nullptr && !(length < unbounded<double>);
-    if (verdict->skip) {
+    control->factor = (ratio > 1 ? 1 : ratio) / (skips != nullptr ? scale : 1);
+    control->skip = skips != nullptr && !(length < unbounded<double>);
+    if (control->skip) {
       ++*skips;
       scaler->overflowed = true;
     }
@@ -149,7 +149,7 @@ struct RewritePass {
   static constexpr bool simd = true;
 };
 
-/// Multiplies by a verdict's factor or, with none, removes a scaler's scale.
+/// Multiplies by a control's factor or, with none, removes a scaler's scale.
 template <class T>
 struct MultiplyPass : RewritePass<T> {
   struct Body {
@@ -162,11 +162,11 @@ struct MultiplyPass : RewritePass<T> {
     }
   };
 
-  const Verdict* verdict;
+  const StepControl* control;
   const ScaleState* scaler;
 
   SG_HOST_DEVICE Body body(const void* /*slot*/) const {
-    return {Factor<Wide<T>>(verdict != nullptr ? verdict->factor : 1 / scaler->scale)};
+    return {Factor<Wide<T>>(control != nullptr ? control->factor : 1 / scaler->scale)};
   }
 };
 

@@ -104,10 +104,10 @@ SG_DETAIL_OUTLINE std::vector<GradientTasks> gradient_tasks(std::span<const Name
 
 struct Measurement {
   Array norm;  // true, and from before any clipping
-  DeviceValue<Verdict> verdict;
+  DeviceValue<StepControl> control;
 };
 
-/// One pass over the gradients. With `skips`, the verdict is for a step under a scaler, and a skip is counted there.
+/// One pass over the gradients. With `skips`, the control is for a step under a scaler, and a skip is counted there.
 template <class T, class D>
 SG_DETAIL_OUTLINE Measurement measure(std::span<const NamedTensor> parameters, const LossScale* scale,
                                       const optim::Clip& clip, std::int64_t* skips = nullptr) {
@@ -138,17 +138,17 @@ SG_DETAIL_OUTLINE Measurement measure(std::span<const NamedTensor> parameters, c
   }
   Measurement out{new_array(kind_of<W, D>, home, {}), {kind, home}};
   for_each(Exec<D>{home}, 1,
-           Judge<W>{sum, totals.get(), count, clip.max_norm, scale != nullptr ? scale->state.get() : nullptr,
-                    scale != nullptr && scale->unscaled, skips, out.norm.data<W>(), out.verdict.get()});
+           FinishNorm<W>{sum, totals.get(), count, clip.max_norm, scale != nullptr ? scale->state.get() : nullptr,
+                         scale != nullptr && scale->unscaled, skips, out.norm.data<W>(), out.control.get()});
   return out;
 }
 
-/// Multiplies the gradients by the verdict's factor or, with none, divides them by the scale.
+/// Multiplies the gradients by the control's factor or, with none, divides them by the scale.
 template <class T, class D>
-void multiply_gradients(std::span<const NamedTensor> parameters, const DeviceValue<Verdict>& verdict,
+void multiply_gradients(std::span<const NamedTensor> parameters, const DeviceValue<StepControl>& control,
                         const DeviceValue<ScaleState>& scale) {
   for (const auto& [device, tasks] : gradient_tasks(parameters, true)) {
-    multi_tensor(Exec<D>{device}, MultiplyPass<T>{{}, verdict.on(device).get(), scale.on(device).get()}, tasks);
+    multi_tensor(Exec<D>{device}, MultiplyPass<T>{{}, control.on(device).get(), scale.on(device).get()}, tasks);
   }
 }
 

@@ -82,7 +82,7 @@ class TypedRuleState final : public RuleState {
       for (std::size_t k = 0; k != fused_states<Rule>; ++k) tasks_[i].data[2 + k] = m.entry->state[k].data();
       if constexpr (Half16<T>) tasks_[i].data[Pass::last] = m.parameter->data();
     }
-    const Pass pass{static_cast<const Options*>(batch.options_on_device), batch.verdict, batch.max_value,
+    const Pass pass{static_cast<const Options*>(batch.options_on_device), batch.control, batch.max_value,
                     Runtime<D>::fault_flag()};
     if constexpr (Layerwise<Rule>) {
       update_layers(batch, pass);
@@ -104,7 +104,7 @@ class TypedRuleState final : public RuleState {
       moves.push_back(
           {tasks_[i].count, tasks_[i].slot, {m.weight(), direction, Half16<T> ? m.parameter->data() : nullptr}});
       // A skipped pass writes nothing, and `refine` still runs.
-      if (Refines<Rule> && (batch.verdict != nullptr || pass.fault != nullptr)) fill_zero(directions.back());
+      if (Refines<Rule> && (batch.control != nullptr || pass.fault != nullptr)) fill_zero(directions.back());
     }
     multi_tensor(on, pass, tasks_);
     if constexpr (Refines<Rule>) {

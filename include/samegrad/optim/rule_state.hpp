@@ -55,7 +55,7 @@ class RuleState : public OptimizerState {
     int device;
     const void* options;
     const void* options_on_device;
-    const Verdict* verdict;
+    const StepControl* control;
     double max_value;
     std::span<const Member> members;
   };
@@ -96,10 +96,10 @@ class RuleState : public OptimizerState {
     }
     for (std::size_t g = 0; g < groups.size(); ++g) {
       for (const auto& copy : uploads_[g].copies) {
-        const auto verdict = measured != nullptr ? measured->verdict.on(copy.device()) : DeviceValue<Verdict>{};
+        const auto control = measured != nullptr ? measured->control.on(copy.device()) : DeviceValue<StepControl>{};
         find_members(g, copy.device());
         if (members_.empty()) continue;
-        update({copy.device(), groups[g].options.data(), copy.get(), verdict.get(), max_value, members_});
+        update({copy.device(), groups[g].options.data(), copy.get(), control.get(), max_value, members_});
         for (const Member& member : members_) {
           const Array& parameter =
               array_of(parameters[static_cast<std::size_t>(member.entry - entries_.data())].tensor);

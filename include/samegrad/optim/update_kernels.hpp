@@ -178,16 +178,16 @@ struct UpdatePass {
   };
 
   const typename Rule::Options* options;
-  const Verdict* verdict;  // null if the gradients were not measured
+  const StepControl* control;  // null if the gradients were not measured
   double max_value;
   const volatile int* fault;  // `Runtime::fault_flag`
 
   SG_HOST_DEVICE void begin(void* memory) const {
     auto& slot = *static_cast<RuleSlot<Rule, W>*>(memory);
-    slot.counters.skipped = (verdict != nullptr && verdict->skip) || is_raised(fault);
+    slot.counters.skipped = (control != nullptr && control->skip) || is_raised(fault);
     if (slot.counters.skipped) return;
     const std::int64_t step = ++slot.counters.step;
-    slot.transform = GradientTransform<W>(*options, verdict != nullptr ? verdict->factor : 1, max_value);
+    slot.transform = GradientTransform<W>(*options, control != nullptr ? control->factor : 1, max_value);
     slot.decay = WeightDecay<W>::template of<Rule>(*options, step);
     if constexpr (HasScalarState<Rule>) {
       new (&slot.rule) Rule(*options, step, slot.counters.scalar);

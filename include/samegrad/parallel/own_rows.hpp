@@ -11,9 +11,9 @@
 #include <unordered_set>
 #include <vector>
 
-#include "samegrad/tensor/leaf.hpp"
-#include "samegrad/tensor/lineage.hpp"
+#include "samegrad/tensor/array/lineage.hpp"
 #include "samegrad/tensor/split/note_values.hpp"
+#include "samegrad/tensor/tape/leaf.hpp"
 
 namespace samegrad::detail {
 

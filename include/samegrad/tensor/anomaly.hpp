@@ -8,7 +8,7 @@
 
 #include "samegrad/autograd/observer.hpp"
 #include "samegrad/core/math.hpp"
-#include "samegrad/tensor/arrays.hpp"
+#include "samegrad/tensor/array/arrays.hpp"
 
 namespace samegrad {
 

@@ -28,7 +28,7 @@ SG_DETAIL_OUTLINE Array converted(const Array& a) {
 
 /// Passes addends, which are floats for a 16-bit dtype, from a value of dtype `From` to one of dtype `To`.
 template <class To, class From, class D>
-void send_addends(Backward& pass) {
+void send_partial(Backward& pass) {
   if constexpr (std::same_as<From, f16>) {
     // The sum must overflow just when one device's gradient does, or the scaler would skip other steps.
     pass.send_after_sum(0, pass.grad(),
@@ -45,7 +45,7 @@ SG_DETAIL_OUTLINE Tensor<To, D> cast_tensor(const Tensor<From, D>& x) {
   } else if constexpr (Floating<To> && Floating<From>) {
     return Tensor<To, D>(record_rearrangement("cast", converted<To, From, D>(array_of(x)), x, [](Backward& pass) {
       if constexpr (Half16<To> || Half16<From>) {
-        if (pass.grad().axis == addends) return send_addends<From, To, D>(pass);
+        if (pass.grad().is_partial()) return send_partial<From, To, D>(pass);
       }
       pass.send(0, converted<From, To, D>(pass.grad()));
     }));

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <functional>
 
-#include "samegrad/tensor/record.hpp"
+#include "samegrad/tensor/tape/record.hpp"
 
 namespace samegrad::detail {
 

@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "samegrad/core/memory_stats.hpp"
-#include "samegrad/tensor/kind.hpp"
+#include "samegrad/tensor/array/kind.hpp"
 
 namespace samegrad {
 

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "samegrad/tensor/array/fill.hpp"
 #include "samegrad/tensor/copies.hpp"
-#include "samegrad/tensor/fill.hpp"
 #include "samegrad/tensor/optional_tensor.hpp"
 #include "samegrad/tensor/shorthands.hpp"
 #include "samegrad/tensor/views.hpp"
@@ -247,7 +247,7 @@ class TensorMembers : public Shorthands<Self> {
     static_assert(holds<Floating<T>>, "samegrad: only floating-point tensors can have gradients");
     if (!gradient) return zero_grad();
     Leaf& leaf = ensure_leaf("set_grad", self());
-    Array copy = copy_of(lying_as("set_grad", checked_gradient("set_grad", *gradient), leaf.form), leaf.order);
+    Array copy = copy_of(placed_as("set_grad", checked_gradient("set_grad", *gradient), leaf.form), leaf.order);
     const std::lock_guard lock(leaf.mutex);
     leaf.replace_gradient(std::move(copy));
   }

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "samegrad/tensor/array_views.hpp"
-#include "samegrad/tensor/record.hpp"
+#include "samegrad/tensor/array/array_views.hpp"
+#include "samegrad/tensor/tape/record.hpp"
 
 namespace samegrad::detail::views {
 

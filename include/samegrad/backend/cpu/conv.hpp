@@ -40,51 +40,51 @@ void sum_columns(const T* matrix, Index rows, Index cols, T* sums) {
 
 /// `given` is the convolution before any of its groups were merged.
 template <class T>
-void convolve_groups(const Gather<T>& gather, [[maybe_unused]] const Gather<T>& given) {
+void convolve_groups(const ConvProblem<T>& problem, [[maybe_unused]] const ConvProblem<T>& given) {
   if constexpr (std::same_as<T, float>) {
-    const auto transforms = winograd::choose<T>(gather.shape);
+    const auto transforms = winograd::choose<T>(problem.shape);
     if (transforms && !winograd::is_designed(given.shape, given.weight) &&
-        winograd::Convolution<T>(gather, *transforms).run()) {
+        winograd::Convolution<T>(problem, *transforms).run()) {
       return;
     }
   }
-  DirectConvolution<T>(gather).run();
+  DirectConvolution<T>(problem).run();
 }
 
 /// False if a result is not finite: a zero between two groups may have carried NaN from one to the other.
 template <class T>
-bool convolve_merged(const Gather<T>& given, const MergedGroups& merged) {
-  Gather<T> gather = given;
+bool convolve_merged(const ConvProblem<T>& given, const MergedGroups& merged) {
+  ConvProblem<T> problem = given;
   const Scratch<T> weight(weight_count(merged.shape));
-  merged.expand(gather.weight, weight.data());
-  gather.shape = merged.shape;
-  gather.weight = weight.data();
-  convolve_groups(gather, given);
-  const Index channels = gather.dest_channels();
+  merged.expand(problem.weight, weight.data());
+  problem.shape = merged.shape;
+  problem.weight = weight.data();
+  convolve_groups(problem, given);
+  const Index channels = problem.dest_channels();
   const Scratch<T> sums(channels);
-  sum_columns(gather.dest, gather.dest_pixels(), channels, sums.data());
+  sum_columns(problem.dest, problem.dest_pixels(), channels, sums.data());
   return std::all_of(sums.data(), sums.data() + channels, [](T sum) { return std::isfinite(sum); });
 }
 
 template <class T>
-SG_DETAIL_OUTLINE void convolve(const Gather<T>& gather) {
-  const ConvShape& shape = gather.shape;
+SG_DETAIL_OUTLINE void convolve(const ConvProblem<T>& problem) {
+  const ConvShape& shape = problem.shape;
   if (shape.batch == 0) return;
-  if (is_depthwise(shape)) return convolve_depthwise(gather);
+  if (is_depthwise(shape)) return convolve_depthwise(problem);
   if (is_pointwise(shape)) {
-    const Matrix<T> weight = gather.tap_matrix(0, 0, {0, gather.dest_channels()});
-    return multiply_matrices<T>({.m = gather.dest_pixels(),
+    const Matrix<T> weight = problem.tap_matrix(0, 0, {0, problem.dest_channels()});
+    return multiply_matrices<T>({.m = problem.dest_pixels(),
                                  .n = weight.cols,
                                  .k = weight.rows,
-                                 .a = {gather.source, weight.rows, 1},
+                                 .a = {problem.source, weight.rows, 1},
                                  .b = {weight.data, weight.row_stride, weight.col_stride},
-                                 .c = gather.dest,
+                                 .c = problem.dest,
                                  .c_row_stride = weight.cols,
-                                 .bias = gather.bias});
+                                 .bias = problem.bias});
   }
-  if (suits_scatter(gather)) return ScatterConvolution<T>(gather).run();
-  if (const MergedGroups merged(shape); merged.merges() && convolve_merged(gather, merged)) return;
-  convolve_groups(gather, gather);
+  if (suits_scatter(problem)) return ScatterConvolution<T>(problem).run();
+  if (const MergedGroups merged(shape); merged.merges() && convolve_merged(problem, merged)) return;
+  convolve_groups(problem, problem);
 }
 
 template <class T>
@@ -132,11 +132,11 @@ inline Index images_at_once(const ConvShape& shape) {
 }
 
 template <Half16 H>
-SG_DETAIL_OUTLINE void convolve(const Gather<H>& whole) {
+SG_DETAIL_OUTLINE void convolve(const ConvProblem<H>& whole) {
   const Widened weight(whole.weight, weight_count(whole.shape));
   const Widened bias(whole.bias, whole.shape.out_channels);
   const Index step = images_at_once(whole.shape);
-  Gather<H> some = whole;
+  ConvProblem<H> some = whole;
   for (Index first = 0; first < whole.shape.batch; first += step) {
     some.shape.batch = std::min(step, whole.shape.batch - first);
     const Index reads = some.source_pixels() * some.source_channels();
@@ -178,13 +178,14 @@ SG_DETAIL_OUTLINE void weight_gradient(const ConvBackwardWeightArgs<H>& whole) {
 
 template <Floating T>
 void conv_forward(Exec<Cpu> /*exec*/, const ConvForwardArgs<T>& args) {
-  cpu::blocked::convolve(cpu::blocked::Gather<T>{args.shape, false, args.input, args.weight, args.bias, args.output});
+  cpu::blocked::convolve(
+      cpu::blocked::ConvProblem<T>{args.shape, false, args.input, args.weight, args.bias, args.output});
 }
 
 template <Floating T>
 void conv_backward_input(Exec<Cpu> /*exec*/, const ConvBackwardInputArgs<T>& args) {
   cpu::blocked::convolve(
-      cpu::blocked::Gather<T>{args.shape, true, args.grad_output, args.weight, nullptr, args.grad_input});
+      cpu::blocked::ConvProblem<T>{args.shape, true, args.grad_output, args.weight, nullptr, args.grad_input});
 }
 
 template <Floating T>

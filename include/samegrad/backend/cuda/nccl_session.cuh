@@ -29,7 +29,7 @@ class NcclSession final : public Monitor {
  public:
   using Seconds = std::chrono::duration<double>;
   /// Run when a collective has ended. Throws if its result shows a failure.
-  using Verdict = std::function<void()>;
+  using OnDone = std::function<void()>;
 
   /// Returns once every rank has joined.
   NcclSession(const Job& job, const std::string& root, int device, Seconds timeout)
@@ -76,12 +76,12 @@ class NcclSession final : public Monitor {
   }
 
   /// Watches all that `stream` holds, and gives the event that marks its end.
-  std::shared_ptr<const Event> track(const std::string& step, const Stream& stream, Verdict verdict = {}) {
+  std::shared_ptr<const Event> track(const std::string& step, const Stream& stream, OnDone on_done = {}) {
     auto done = std::make_shared<const Event>(device_);
     done->record(stream.get());
     const std::lock_guard lock(mutex_);
     if (flights_.empty()) last_progress_ = Clock::now();
-    flights_.push_back({step, done, std::move(verdict)});
+    flights_.push_back({step, done, std::move(on_done)});
     return done;
   }
 
@@ -125,7 +125,7 @@ class NcclSession final : public Monitor {
   struct Flight {
     std::string step;
     std::shared_ptr<const Event> done;
-    Verdict verdict;
+    OnDone on_done;
   };
 
   void leave() {
@@ -148,19 +148,20 @@ class NcclSession final : public Monitor {
   void inspect() {
     try {
       for (; comm_ != nullptr && !flights_.empty() && flights_.front().done->reached(); flights_.pop_front()) {
-        if (flights_.front().verdict) flights_.front().verdict();
+        if (flights_.front().on_done) flights_.front().on_done();
         last_progress_ = Clock::now();
       }
     } catch (const Error& error) {
       abort(error.what());
     }
-    if (comm_ != nullptr && !flights_.empty()) judge(flights_.front().step, state(), last_progress_);
+    if (comm_ != nullptr && !flights_.empty()) check_progress(flights_.front().step, state(), last_progress_);
   }
 
   void settle(const std::string& step, ncclResult_t result) {
     const Clock::time_point start = Clock::now();
     if (result == ncclSuccess) result = state();  // only this says that no work is left to NCCL's own thread
-    for (judge(step, result, start); comm_ != nullptr && result == ncclInProgress; judge(step, result, start)) {
+    for (check_progress(step, result, start); comm_ != nullptr && result == ncclInProgress;
+         check_progress(step, result, start)) {
       std::this_thread::yield();
       result = state();
       inspect();
@@ -173,7 +174,7 @@ class NcclSession final : public Monitor {
     return asked != ncclSuccess ? asked : result;
   }
 
-  void judge(const std::string& step, ncclResult_t result, Clock::time_point since) {
+  void check_progress(const std::string& step, ncclResult_t result, Clock::time_point since) {
     if (result != ncclSuccess && result != ncclInProgress) {
       abort(text("Nccl: rank ", rank_, " failed to ", step, ": ", ncclGetErrorString(result), ". ",
                  ncclGetLastError(comm_)));

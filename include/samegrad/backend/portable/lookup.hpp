@@ -26,7 +26,7 @@ struct Lookup {
 };
 
 /// The picks that name one place in the table, in their order.
-struct Namers {
+struct Matches {
   const SortEntry* first;
   const SortEntry* end;
 };
@@ -36,7 +36,7 @@ struct SortedIndex {
   const SortEntry* entries;
   const Index* starts;  ///< if the index is shared, where each choice's entries begin, and then the last one's end
 
-  SG_HOST_DEVICE Namers namers(const Lookup& at, Index outer, Index choice, Index column) const {
+  SG_HOST_DEVICE Matches matches(const Lookup& at, Index outer, Index choice, Index column) const {
     if (at.shared) return {entries + starts[choice], entries + starts[choice + 1]};
     const SortEntry* line = entries + (outer * at.inner + column) * at.count;
     const std::uint64_t key = sort_key(choice);
@@ -108,12 +108,12 @@ struct SumColumns {
 
   template <class Cursor>
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index outer, Index choice, Cursor c) const {
-    Namers namers = sorted.namers(at, outer, choice, c.column);
-    if (choice == skipped) namers.end = namers.first;
+    Matches matches = sorted.matches(at, outer, choice, c.column);
+    if (choice == skipped) matches.end = matches.first;
     const T* from = picks + outer * at.count * at.inner;
     for (; c.more(); c.next()) {
       decltype(c.load(from)) sum{};
-      for (const SortEntry* e = namers.first; e != namers.end; ++e) sum += c.load(from + e->position * at.inner);
+      for (const SortEntry* e = matches.first; e != matches.end; ++e) sum += c.load(from + e->position * at.inner);
       c.store(table + (outer * at.choices + choice) * at.inner, sum);
     }
   }
@@ -161,11 +161,11 @@ struct UnblendColumns {
 
   template <class Cursor>
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index outer, Index choice, Cursor c) const {
-    const Namers namers = sorted.namers(at, outer, choice, c.column);
+    const Matches matches = sorted.matches(at, outer, choice, c.column);
     const T* from = picks + outer * (at.count >> shift) * at.inner;
     for (; c.more(); c.next()) {
       LongSum<decltype(c.load(from))> sum;
-      for (const SortEntry* e = namers.first; e != namers.end; ++e) {
+      for (const SortEntry* e = matches.first; e != matches.end; ++e) {
         sum += weights[e->position] * c.load(from + (e->position >> shift) * at.inner);
       }
       c.store(table + (outer * at.choices + choice) * at.inner, sum.value());
@@ -174,7 +174,7 @@ struct UnblendColumns {
 };
 
 /// For each place in the table, the last pick that names it, or -1.
-struct LastNamer {
+struct LastMatch {
   using Compute = std::int64_t;
 
   Lookup at;
@@ -185,8 +185,8 @@ struct LastNamer {
 
   template <class Cursor>
   SG_HOST_DEVICE void operator()(Index outer, Index choice, Cursor c) const {
-    const Namers namers = sorted.namers(at, outer, choice, c.column);
-    const Index last = namers.first != namers.end ? namers.end[-1].position : -1;
+    const Matches matches = sorted.matches(at, outer, choice, c.column);
+    const Index last = matches.first != matches.end ? matches.end[-1].position : -1;
     for (; c.more(); c.next()) c.store(out + (outer * at.choices + choice) * at.inner, last);
   }
 };

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "samegrad/tensor/leaf.hpp"
 #include "samegrad/tensor/split/summation.hpp"
+#include "samegrad/tensor/tape/leaf.hpp"
 
 namespace samegrad::detail {
 
@@ -17,14 +17,14 @@ class Buckets final : public Counted {
   void add(Leaf& leaf, Array terms, AfterSum after_sum) {
     const Ref<Group> group = terms.partition->group;
     if (after_sum == nullptr) {
-      if (Array displaced = accumulate_addends(leaf.deferred, std::move(terms), leaf.order); displaced.defined()) {
+      if (Array displaced = accumulate_partial(leaf.deferred, std::move(terms), leaf.order); displaced.defined()) {
         leaf.add_gradient(std::move(displaced));
       }
       if (group->deferrals > 0) return;
       terms = std::exchange(leaf.deferred, {});
     }
     const Target target{&leaf, after_sum};
-    if (!group->communicator) return target.add(sum_of_addends("backward", std::move(terms)));
+    if (!group->communicator) return target.add(all_reduced("backward", std::move(terms)));
 
     if (!open_.empty() && (open_[0].partition->group != group || open_[0].kind->dtype != terms.kind->dtype ||
                            open_[0].device != terms.device)) {

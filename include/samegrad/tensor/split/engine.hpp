@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "samegrad/core/list.hpp"
-#include "samegrad/tensor/arrays.hpp"
-#include "samegrad/tensor/row_rules.hpp"
+#include "samegrad/tensor/array/arrays.hpp"
+#include "samegrad/tensor/array/row_rules.hpp"
 
 namespace samegrad::detail {
 
@@ -55,22 +55,22 @@ inline Array distributed(const char* op, const Array& a, int axis, const Ref<Par
 }
 
 /// The value of `a`, whole or split as `form` is.
-inline Array lying_as(const char* op, Array a, const Form& form) {
+inline Array placed_as(const char* op, Array a, const Form& form) {
   if (a.is_whole() && form.is_whole()) return a;
   return form.is_whole() ? gathered(op, a) : distributed(op, a, form.axis, form.partition);
 }
 
 /// The whole array that `terms` add up to, on every rank.
-inline Array sum_of_addends(const char* op, Array terms) {
+inline Array all_reduced(const char* op, Array terms) {
   const SplitEngine& engine = *terms.group().engine;
   return engine.sum(op, std::move(terms));
 }
 
 /// pending += terms, both as addends. If they belong to different groups, returns the sum of what was pending.
-inline Array accumulate_addends(Array& pending, Array terms, const Shape& order) {
+inline Array accumulate_partial(Array& pending, Array terms, const Shape& order) {
   Array displaced;
   if (pending.defined() && !pending.group().matches(terms.group())) {
-    displaced = sum_of_addends("backward", std::exchange(pending, {}));
+    displaced = all_reduced("backward", std::exchange(pending, {}));
   }
   accumulate(pending, std::move(terms), order);
   return displaced;

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "samegrad/tensor/arrays.hpp"
+#include "samegrad/tensor/array/arrays.hpp"
 
 namespace samegrad::detail {
 

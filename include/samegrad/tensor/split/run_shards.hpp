@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "samegrad/tensor/over_rows.hpp"
+#include "samegrad/tensor/array/over_rows.hpp"
 #include "samegrad/tensor/split/note_values.hpp"
 #include "samegrad/tensor/split/replicate.hpp"
 
@@ -33,7 +33,7 @@ inline Array new_output(const char* op, const RowOutput& out, const Form& lead) 
     form.shape[out.axis] = bounds.back();
     form.partition = make_ref<Partition>(lead.partition->group, std::move(bounds));
   } else if (out.rule != RowOutput::Rule::by_rows) {
-    form.axis = addends;
+    form.axis = partial_axis;
   } else if (out.axis < 0 || out.shape[out.axis] != lead.shape[lead.axis]) {
     fail(op, "an output of shape ", out.shape, " cannot be split like an input of shape ", lead.shape);
   }
@@ -94,7 +94,7 @@ SG_DETAIL_OUTLINE inline void run_split(const char* op, const Form& lead, List<R
     for (int s = group.first_local(); s < group.end_local(); ++s) {
       if (partition.rows(s) == 0) {
         for (const Array& result : results) {
-          if (result.axis == addends) fill_zero(result.piece(s));
+          if (result.is_partial()) fill_zero(result.piece(s));
         }
         continue;
       }
@@ -112,7 +112,7 @@ SG_DETAIL_OUTLINE inline void run_split(const char* op, const Form& lead, List<R
   }
 
   for (std::size_t j = 0; j < outputs.size(); ++j) {
-    if (outputs[j].rule == RowOutput::Rule::summed) results[j] = sum_of_addends(op, std::move(results[j]));
+    if (outputs[j].rule == RowOutput::Rule::summed) results[j] = all_reduced(op, std::move(results[j]));
     if (outputs[j].rule == RowOutput::Rule::per_shard) results[j] = gathered(op, results[j], &Traffic::reduced);
   }
 }

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <span>
 
-#include "samegrad/backend/cpu/blocked/gather.hpp"
+#include "samegrad/backend/cpu/blocked/implicit_gemm.hpp"
 #include "samegrad/backend/cpu/blocked/product.hpp"
 #include "samegrad/backend/cpu/scratch.hpp"
 
@@ -132,7 +132,7 @@ struct DepthwiseWeightKernel {
 
 /// Runs `Kernel` on `pixels`, with `work`'s lists filled in.
 template <class Kernel, class T>
-void walk_depthwise(InstructionSet set, const GatherPlan& plan, Range pixels, const DepthwiseWork<T>& work) {
+void walk_depthwise(InstructionSet set, const TapPlan& plan, Range pixels, const DepthwiseWork<T>& work) {
   plan.walk(pixels, [&](std::span<const Tap> taps, std::span<const Pixel> list) {
     DepthwiseWork<T> some = work;
     some.taps = taps.data();
@@ -151,23 +151,23 @@ void transpose_filters(const T* from, Index rows, Index cols, T* to) {
 }
 
 template <class T>
-void convolve_depthwise(const Gather<T>& gather) {
-  const GatherPlan plan(gather.shape, gather.backward);
+void convolve_depthwise(const ConvProblem<T>& problem) {
+  const TapPlan plan(problem.shape, problem.backward);
   const InstructionSet set = get_instruction_set();
-  const Index channels = gather.shape.groups;
-  const Scratch<T> weights(weight_count(gather.shape));
-  transpose_filters(gather.weight, channels, tap_count(gather.shape), weights.data());
+  const Index channels = problem.shape.groups;
+  const Scratch<T> weights(weight_count(problem.shape));
+  transpose_filters(problem.weight, channels, tap_count(problem.shape), weights.data());
   for_each_block({1, plan.pixels(), channels, plan.mean_taps()}, [&](Index, Range pixels, Range cols) {
     walk_depthwise<DepthwiseKernel<T>, T>(
         set, plan, pixels,
-        {nullptr, 0, nullptr, 0, cols, channels, gather.source, weights.data(), gather.bias, gather.dest});
+        {nullptr, 0, nullptr, 0, cols, channels, problem.source, weights.data(), problem.bias, problem.dest});
   });
 }
 
 template <class T>
 void depthwise_weight_gradient(const ConvBackwardWeightArgs<T>& args) {
   const InstructionSet set = get_instruction_set();
-  const GatherPlan plan(args.shape, false);
+  const TapPlan plan(args.shape, false);
   const Index channels = args.shape.groups;
   const Index taps = tap_count(args.shape);
   const Scratch<T> transposed(channels * taps);

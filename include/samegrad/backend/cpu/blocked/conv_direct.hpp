@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "samegrad/backend/cpu/blocked/gather.hpp"
+#include "samegrad/backend/cpu/blocked/implicit_gemm.hpp"
 #include "samegrad/backend/cpu/blocked/pack.hpp"
 #include "samegrad/backend/cpu/blocked/partition.hpp"
 #include "samegrad/backend/cpu/blocked/tile.hpp"
@@ -28,20 +28,20 @@ inline void append_run(std::vector<Run>& runs, Run run, Index longest) {
 template <class T>
 class DirectConvolution {
  public:
-  explicit DirectConvolution(const Gather<T>& gather)
-      : gather_(gather),
-        plan_(gather.shape, gather.backward),
-        depth_(gather.depth()),
-        group_cols_(gather.dest_channels() / gather.shape.groups) {}
+  explicit DirectConvolution(const ConvProblem<T>& problem)
+      : problem_(problem),
+        plan_(problem.shape, problem.backward),
+        depth_(problem.depth()),
+        group_cols_(problem.dest_channels() / problem.shape.groups) {}
 
   void run() const {
-    const Products work{gather_.shape.groups, plan_.pixels(), group_cols_, plan_.mean_taps() * depth_};
+    const Products work{problem_.shape.groups, plan_.pixels(), group_cols_, plan_.mean_taps() * depth_};
     for_each_block(work, [this](Index group, Range pixels, Range cols) { run_block(group, pixels, cols); });
   }
 
  private:
   void run_block(Index group, Range pixels, Range cols) const {
-    const Scratch<T> weights(tap_count(gather_.shape) * depth_ * multiplier_.panel_width);
+    const Scratch<T> weights(tap_count(problem_.shape) * depth_ * multiplier_.panel_width);
     std::vector<Run> runs;
     for (Index col = cols.begin; col < cols.end; col += multiplier_.panel_width) {
       const Range panel_cols = cols.from(col, multiplier_.panel_width);
@@ -51,15 +51,15 @@ class DirectConvolution {
                            .a_step = 1,
                            .cols = panel_cols.size(),
                            .runs = nullptr,
-                           .bias = gather_.bias != nullptr ? gather_.bias + channel : nullptr};
-      for (Index tap = 0; tap < tap_count(gather_.shape); ++tap) {
+                           .bias = problem_.bias != nullptr ? problem_.bias + channel : nullptr};
+      for (Index tap = 0; tap < tap_count(problem_.shape); ++tap) {
         if (!plan_.uses(tap)) continue;
-        pack(multiplier_, gather_.tap_matrix(group, tap, panel_cols), &weights[tap * depth_ * panel.b_step],
+        pack(multiplier_, problem_.tap_matrix(group, tap, panel_cols), &weights[tap * depth_ * panel.b_step],
              panel.b_step);
       }
       plan_.walk(pixels, [&](std::span<const Tap> taps, std::span<const Pixel> list) {
         list_runs(taps, runs);
-        multiply(panel, runs, {gather_.source + group * depth_, gather_.dest + channel}, list);
+        multiply(panel, runs, {problem_.source + group * depth_, problem_.dest + channel}, list);
       });
     }
   }
@@ -69,14 +69,15 @@ class DirectConvolution {
     for (const Tap& tap : taps) {
       for (Index term = 0; term < depth_; term += longest_sum) {
         const Index length = std::min(longest_sum, depth_ - term);
-        append_run(runs, {tap.shift * gather_.source_channels() + term, tap.number * depth_ + term, length},
+        append_run(runs, {tap.shift * problem_.source_channels() + term, tap.number * depth_ + term, length},
                    longest_sum);
       }
     }
   }
 
   void multiply(Panel<T> panel, const std::vector<Run>& runs, Row<T> origin, std::span<const Pixel> list) const {
-    const auto row_at = [=, pixels = list.data(), a = gather_.source_channels(), c = gather_.dest_channels()](Index i) {
+    const auto row_at = [=, pixels = list.data(), a = problem_.source_channels(),
+                         c = problem_.dest_channels()](Index i) {
       return Row<T>{origin.a + pixels[i].source * a, origin.c + pixels[i].dest * c};
     };
     const Run* next = runs.data();
@@ -91,8 +92,8 @@ class DirectConvolution {
   }
 
   const Multiplier<T>& multiplier_ = Multiplier<T>::current();
-  const Gather<T>& gather_;
-  GatherPlan plan_;
+  const ConvProblem<T>& problem_;
+  TapPlan plan_;
   Index depth_;
   Index group_cols_;
 };

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "samegrad/backend/cpu/blocked/conv_direct.hpp"
-#include "samegrad/backend/cpu/blocked/gather.hpp"
+#include "samegrad/backend/cpu/blocked/implicit_gemm.hpp"
 #include "samegrad/backend/cpu/blocked/product.hpp"
 #include "samegrad/backend/cpu/scratch.hpp"
 #include "samegrad/core/conv_args.hpp"

@@ -12,7 +12,7 @@
 #include <optional>
 #include <utility>
 
-#include "samegrad/backend/cpu/blocked/gather.hpp"
+#include "samegrad/backend/cpu/blocked/implicit_gemm.hpp"
 #include "samegrad/backend/cpu/blocked/product.hpp"
 #include "samegrad/backend/cpu/blocked/winograd_patches.hpp"
 #include "samegrad/backend/cpu/conv_algorithm.hpp"
@@ -35,7 +35,7 @@ std::optional<Transforms> choose(const ConvShape& shape) {
   constexpr Index filter_cost = 6;
   const Index patches = Patches(transforms.output_size, shape.batch, shape.height.output(), shape.width.output()).count;
   const Index cost = transforms.spectrum_size * (patches + patches / 8 + patches * 8 / channels + filter_cost);
-  const Index direct = shape.batch * GatherAxis(shape.height, false).pairs() * GatherAxis(shape.width, false).pairs();
+  const Index direct = shape.batch * TapAxis(shape.height, false).pairs() * TapAxis(shape.width, false).pairs();
   return cost < direct ? std::optional(transforms) : std::nullopt;
 }
 
@@ -43,34 +43,34 @@ std::optional<Transforms> choose(const ConvShape& shape) {
 template <class T>
 class Convolution {
  public:
-  Convolution(const Gather<T>& gather, const Transforms& transforms)
-      : gather_(gather),
+  Convolution(const ConvProblem<T>& problem, const Transforms& transforms)
+      : problem_(problem),
         transforms_(transforms),
-        source_{gather.source, gather.shape.height.input, gather.shape.width.input, gather.source_channels(),
+        source_{problem.source, problem.shape.height.input, problem.shape.width.input, problem.source_channels(),
                 transforms.input_size},
-        dest_{gather.dest, gather.shape.height.output(), gather.shape.width.output(), gather.dest_channels(),
+        dest_{problem.dest, problem.shape.height.output(), problem.shape.width.output(), problem.dest_channels(),
               transforms.output_size},
-        terms_(gather.depth(), most_channels),
-        cols_(gather.dest_channels() / gather.shape.groups, max_panel_width) {
+        terms_(problem.depth(), most_channels),
+        cols_(problem.dest_channels() / problem.shape.groups, max_panel_width) {
     // The gradient is a convolution too, with the filter turned round.
     const auto lead = [&](const ConvAxis& axis) {
-      return (gather.backward ? 2 - axis.padding : axis.padding) - transforms.margin;
+      return (problem.backward ? 2 - axis.padding : axis.padding) - transforms.margin;
     };
-    source_.top = lead(gather.shape.height);
-    source_.left = lead(gather.shape.width);
-    if (!gather.backward) return;
+    source_.top = lead(problem.shape.height);
+    source_.left = lead(problem.shape.width);
+    if (!problem.backward) return;
     std::swap(source_.height, dest_.height);
     std::swap(source_.width, dest_.width);
   }
 
   /// False if a result is not finite.
   bool run() const {
-    const Patches patches(dest_.size, gather_.shape.batch, dest_.height, dest_.width);
+    const Patches patches(dest_.size, problem_.shape.batch, dest_.height, dest_.width);
     const Index units = ceil_div(patches.count, tile_rows);
     const Index grain =
-        ceil_div(multiplies_worth_a_thread, transforms_.spectrum_size * tile_rows * gather_.depth() * cols_.widest());
+        ceil_div(multiplies_worth_a_thread, transforms_.spectrum_size * tile_rows * problem_.depth() * cols_.widest());
     std::atomic<bool> finite = true;
-    parallel_for(gather_.shape.groups * cols_.count * units, grain, [&](Index begin, Index end) {
+    parallel_for(problem_.shape.groups * cols_.count * units, grain, [&](Index begin, Index end) {
       for (Index block = begin / units; block * units < end; ++block) {
         const Range range{std::max<Index>(begin - block * units, 0) * tile_rows,
                           std::min((end - block * units) * tile_rows, patches.count)};
@@ -87,11 +87,11 @@ class Convolution {
     const Index matrices = transforms_.spectrum_size;
     const Index step = even_step(range.size(), patches_at_once, tile_rows);
     const bool keep_filters = range.size() > step;
-    const Spectra filters(matrices, keep_filters ? gather_.depth() : terms_.widest(), cols.size());
+    const Spectra filters(matrices, keep_filters ? problem_.depth() : terms_.widest(), cols.size());
     const Spectra inputs(matrices, step, terms_.widest());
     const Spectra sums(matrices, step, cols.size());
     const Index channel = group * cols_.all.end + cols.begin;
-    const T* bias = gather_.bias != nullptr ? gather_.bias + channel : zeros.data();
+    const T* bias = problem_.bias != nullptr ? problem_.bias + channel : zeros.data();
     std::array<T, max_panel_width> discarded;
     bool finite = true;
     for (Index patch = range.begin; patch < range.end; patch += step) {
@@ -100,7 +100,7 @@ class Convolution {
         const Range terms = terms_[block];
         const Run run{0, keep_filters ? terms.begin : 0, terms.size()};
         if (patch == range.begin) spread_filters(group, terms, cols, filters, run.b);
-        inputs.fill(transforms_.spread_input, source_, patches, some, terms.shifted(group * gather_.depth()));
+        inputs.fill(transforms_.spread_input, source_, patches, some, terms.shifted(group * problem_.depth()));
         for (Index i = 0; i < matrices; ++i) {
           const Panel<T> panel{filters.at(i), filters.row_stride, 1, cols.size(), &run, 1, block > 0};
           multiplier_.multiply_wide(panel, some.size(), {inputs.at(i), sums.at(i)}, inputs.row_stride, sums.row_stride);
@@ -122,7 +122,7 @@ class Convolution {
     for (Index term = terms.begin; term < terms.end; term += max_lanes) {
       const Index count = terms.from(term, max_lanes).size();
       for (Index tap = 0; tap < taps; ++tap) {
-        Matrix<T> weights = gather_.tap_matrix(group, gather_.backward ? taps - 1 - tap : tap, cols);
+        Matrix<T> weights = problem_.tap_matrix(group, problem_.backward ? taps - 1 - tap : tap, cols);
         weights.data += term * weights.row_stride;
         weights.rows = count;
         pack(multiplier_, weights, packed.data() + tap * tap_stride, filters.row_stride);
@@ -134,7 +134,7 @@ class Convolution {
   }
 
   const Multiplier<T>& multiplier_ = Multiplier<T>::current();
-  const Gather<T>& gather_;
+  const ConvProblem<T>& problem_;
   const Transforms& transforms_;
   Images<const T> source_;
   Images<T> dest_;

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "samegrad/backend/cpu/blocked/gather.hpp"
+#include "samegrad/backend/cpu/blocked/implicit_gemm.hpp"
 
 namespace samegrad::detail::cpu::blocked {
 

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "samegrad/core/elementwise.hpp"
-#include "samegrad/tensor/lineage.hpp"
-#include "samegrad/tensor/over_rows.hpp"
+#include "samegrad/tensor/array/lineage.hpp"
+#include "samegrad/tensor/array/over_rows.hpp"
 
 namespace samegrad::detail {
 
@@ -90,16 +90,17 @@ SG_DETAIL_OUTLINE inline Array map_elements(const char* op, const Kind* kind, co
 
 /// Undoes broadcasting, for a gradient: sums `a` down to `shape`. Summing over split rows gives addends.
 SG_DETAIL_OUTLINE inline Array sum_to(const char* op, const Array& a, const Shape& shape) {
-  if (a.axis == addends) {
-    return from_pieces({a.kind, a.device, addends, shape, dense_strides(shape, row_major(shape.rank())), a.partition},
-                       [&](int slot) { return sum_to(op, a.piece(slot), shape); });
+  if (a.is_partial()) {
+    return from_pieces(
+        {a.kind, a.device, partial_axis, shape, dense_strides(shape, row_major(shape.rank())), a.partition},
+        [&](int slot) { return sum_to(op, a.piece(slot), shape); });
   }
   const int extra = a.rank() - shape.rank();
   unsigned dims = 0;
   for (int d = 0; d < a.rank(); ++d) dims |= d < extra || shape[d - extra] == 1 ? 1U << d : 0U;
   const bool across_rows = a.is_split() && ((dims >> a.axis) & 1U) != 0;
   if (across_rows && a.kind->wide != nullptr) return sum_to(op, widened_array(a), shape);
-  const RowOutput output = across_rows ? new_addends(a.kind, shape) : new_rows(a.kind, shape, a.axis - extra);
+  const RowOutput output = across_rows ? new_partial(a.kind, shape) : new_rows(a.kind, shape, a.axis - extra);
   return over_rows(op, {rows(a, a.axis)}, output, [&](const Shard& shard) {
     const Array& in = shard.in(0);
     std::array operands{strided_as(shard.out(), in.shape), in.strided()};

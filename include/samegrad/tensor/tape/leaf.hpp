@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "samegrad/tensor/split/engine.hpp"
-#include "samegrad/tensor/variable.hpp"
+#include "samegrad/tensor/tape/variable.hpp"
 
 namespace samegrad::detail {
 
@@ -69,7 +69,7 @@ class Leaf final : public Node {
 
   /// Null if absent. Sums what was deferred, which all ranks must then do.
   const Ref<Variable>& gradient() {
-    if (deferred.defined()) add_gradient(sum_of_addends("backward", std::exchange(deferred, {})));
+    if (deferred.defined()) add_gradient(all_reduced("backward", std::exchange(deferred, {})));
     return gradient_;
   }
 

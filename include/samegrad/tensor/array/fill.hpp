@@ -6,8 +6,8 @@
 #include <limits>
 #include <utility>
 
-#include "samegrad/tensor/arrays.hpp"
-#include "samegrad/tensor/kind.hpp"
+#include "samegrad/tensor/array/arrays.hpp"
+#include "samegrad/tensor/array/kind.hpp"
 
 namespace samegrad::detail {
 

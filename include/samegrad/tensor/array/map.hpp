@@ -3,8 +3,8 @@
 
 #include <array>
 
-#include "samegrad/tensor/broadcast.hpp"
-#include "samegrad/tensor/kind.hpp"
+#include "samegrad/tensor/array/broadcast.hpp"
+#include "samegrad/tensor/array/kind.hpp"
 
 namespace samegrad::detail {
 

@@ -19,7 +19,7 @@ inline RowInput rows(const Array& a, int axis) { return {&a, axis}; }
 inline RowInput whole(const Array& a) { return {&a, unsplit}; }
 
 struct RowOutput {
-  enum class Rule { by_rows, summed, unsummed, per_shard };
+  enum class Rule { by_rows, summed, partial, per_shard };
 
   const Kind* kind = nullptr;  // null: not wanted, and undefined in the kernel and in the result
   Shape shape;
@@ -44,8 +44,8 @@ inline RowOutput new_sum(const Kind* kind, const Shape& shape) {
   return {kind, shape, row_major(shape.rank()), RowOutput::Rule::summed};
 }
 /// The same for the gradient of a `whole` input, which `Backward::send` takes unsummed.
-inline RowOutput new_addends(const Kind* kind, const Shape& shape) {
-  return {kind, shape, row_major(shape.rank()), RowOutput::Rule::unsummed};
+inline RowOutput new_partial(const Kind* kind, const Shape& shape) {
+  return {kind, shape, row_major(shape.rank()), RowOutput::Rule::partial};
 }
 /// Each shard writes [1, shape...], and the result is the whole [shards with rows, shape...].
 inline RowOutput new_per_shard(const Kind* kind, Shape shape) {

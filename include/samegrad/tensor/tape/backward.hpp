@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "samegrad/autograd/schedule.hpp"
-#include "samegrad/tensor/broadcast.hpp"
-#include "samegrad/tensor/leaf.hpp"
+#include "samegrad/tensor/array/broadcast.hpp"
+#include "samegrad/tensor/tape/leaf.hpp"
 
 namespace samegrad {
 
@@ -56,7 +56,7 @@ class Backward {
   SG_DETAIL_OUTLINE void send_after_sum(std::size_t i, Array terms, AfterSum after_sum) {
     if (!needs(i)) return;
     Node& target = *node_->edges[i];
-    if (!target.is_leaf || !target.form.is_whole()) return send(i, after_sum(sum_of_addends(target.name, terms)));
+    if (!target.is_leaf || !target.form.is_whole()) return send(i, after_sum(all_reduced(target.name, terms)));
     deliver(static_cast<Leaf&>(target), {}, std::move(terms), after_sum);
   }
 
@@ -98,13 +98,13 @@ class Backward {
   void receive(std::size_t number, Array gradient) {
     const Node& target = schedule_.node(number);
     Slot& sum = slot(number);
-    if (gradient.axis == addends) {
+    if (gradient.is_partial()) {
       if (gradient.kind->wide != nullptr) gradient = widened_array(gradient);
-      gradient = target.form.is_whole() ? accumulate_addends(sum.pending, std::move(gradient), target.form.order())
-                                        : sum_of_addends(target.name, std::move(gradient));
+      gradient = target.form.is_whole() ? accumulate_partial(sum.pending, std::move(gradient), target.form.order())
+                                        : all_reduced(target.name, std::move(gradient));
       if (!gradient.defined()) return;
     }
-    if (!gradient.is_whole() || !target.form.is_whole()) gradient = lying_as("backward", gradient, target.form);
+    if (!gradient.is_whole() || !target.form.is_whole()) gradient = placed_as("backward", gradient, target.form);
     if (target.form.kind->wide != nullptr) widen_long_sum(sum, gradient);
     if (sum.direct.defined()) {
       accumulate(sum.direct, std::move(gradient), target.form.order());
@@ -136,10 +136,10 @@ class Backward {
     if (node.is_leaf) return deliver(static_cast<Leaf&>(node), std::move(sum.direct), std::move(sum.pending), nullptr);
     const std::lock_guard lock(node.mutex);
     node.check_not_released();  // by a pass on another thread, since this one began
-    if (sum.pending.defined() && node.takes_addends) {
+    if (sum.pending.defined() && node.passes_partial) {
       differentiate(node, std::move(sum.pending));
     } else if (sum.pending.defined()) {
-      accumulate(sum.direct, narrowed_to(node.form.kind, sum_of_addends(node.name, std::move(sum.pending))),
+      accumulate(sum.direct, narrowed_to(node.form.kind, all_reduced(node.name, std::move(sum.pending))),
                  node.form.order());
     }
     if (sum.direct.defined()) differentiate(node, std::move(sum.direct));

@@ -5,7 +5,7 @@
 
 #include "samegrad/autograd/grad_mode.hpp"
 #include "samegrad/autograd/node.hpp"
-#include "samegrad/tensor/stand_in.hpp"
+#include "samegrad/tensor/array/stand_in.hpp"
 
 namespace samegrad::detail {
 

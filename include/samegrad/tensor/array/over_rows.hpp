@@ -4,7 +4,7 @@
 // arrays. For y = x W:
 //
 //   Array y = over_rows("linear", {rows(x, 0), whole(w)}, new_rows(kind, {n, m}, 0), kernel);
-//   Array dw = over_rows("linear", {rows(x, 0), rows(dy, 0)}, new_addends(kind, w.shape), kernel);
+//   Array dw = over_rows("linear", {rows(x, 0), rows(dy, 0)}, new_partial(kind, w.shape), kernel);
 //
 // If some input is split along its stated dimension, the kernel runs once for each shard that has rows, and the other
 // inputs are sliced, moved or copied to match. Otherwise it runs once, after any split input has been gathered.
@@ -15,7 +15,7 @@
 #include <span>
 
 #include "samegrad/autograd/observer.hpp"
-#include "samegrad/tensor/lineage.hpp"
+#include "samegrad/tensor/array/lineage.hpp"
 #include "samegrad/tensor/split/engine.hpp"
 
 namespace samegrad::detail {

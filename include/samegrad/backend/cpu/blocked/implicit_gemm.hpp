@@ -1,4 +1,4 @@
-// A convolution and its input gradient as one problem: each pixel of a destination gathers taps from a source. Pixels
+// A convolution and its input gradient as one problem: each pixel of a destination sums taps from a source. Pixels
 // that use the same taps form rectangles, inside which nothing needs a bounds check and no tap meets padding.
 #pragma once
 
@@ -25,7 +25,7 @@ inline Index weight_count(const ConvShape& shape) {
 }
 
 template <class T>
-struct Gather {
+struct ConvProblem {
   ConvShape shape;
   bool backward;  ///< from the output's gradient to the input's
   const T* source;
@@ -50,8 +50,8 @@ struct Gather {
   }
 };
 
-/// One spatial dimension of a `Gather`.
-struct GatherAxis {
+/// One spatial dimension of a `ConvProblem`.
+struct TapAxis {
   /// Evenly spaced destinations that use the same, evenly spaced, taps.
   struct Span {
     Index dest;
@@ -69,7 +69,7 @@ struct GatherAxis {
   Index tap_source_step;  ///< between what those read
   std::vector<Span> spans;
 
-  SG_DETAIL_OUTLINE GatherAxis(const ConvAxis& axis, bool backward)
+  SG_DETAIL_OUTLINE TapAxis(const ConvAxis& axis, bool backward)
       : source_size(backward ? axis.output() : axis.input),
         dest_size(backward ? axis.input : axis.output()),
         dest_step(backward ? axis.stride : 1),
@@ -129,12 +129,12 @@ struct Pixel {
   Index dest;
 };
 
-/// Both spatial dimensions of a `Gather`.
-class GatherPlan {
+/// Both spatial dimensions of a `ConvProblem`.
+class TapPlan {
  public:
   using Visit = FunctionRef<void(std::span<const Tap>, std::span<const Pixel>)>;
 
-  GatherPlan(const ConvShape& shape, bool backward)
+  TapPlan(const ConvShape& shape, bool backward)
       : height_(shape.height, backward),
         width_(shape.width, backward),
         kernel_width_(shape.width.kernel),
@@ -159,7 +159,7 @@ class GatherPlan {
   }
 
  private:
-  using Span = GatherAxis::Span;
+  using Span = TapAxis::Span;
 
   // The rectangles of this many pixels are done together, while their source is in cache.
   static constexpr Index pixels_at_once = 1536;
@@ -198,8 +198,8 @@ class GatherPlan {
     if (count > 0) visit(taps, {list.data(), count});
   }
 
-  GatherAxis height_;
-  GatherAxis width_;
+  TapAxis height_;
+  TapAxis width_;
   Index kernel_width_;
   Index image_size_;
   Index pixels_;

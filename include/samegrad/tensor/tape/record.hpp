@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "samegrad/tensor/backward.hpp"
+#include "samegrad/tensor/tape/backward.hpp"
 
 namespace samegrad::detail {
 
@@ -60,11 +60,11 @@ inline AnyTensor with_reach(Node::Reach reach, AnyTensor result) {
   return result;
 }
 
-/// `record` for an operation that only rearranges or converts elements: see `Node::takes_addends`.
+/// `record` for an operation that only rearranges or converts elements: see `Node::passes_partial`.
 template <class F>
 AnyTensor record_rearrangement(const char* op, const Array& result, const AnyTensor& input, F backward) {
   AnyTensor out = record(op, result, {input}, {}, std::move(backward));
-  if (const Ref<Node>& node = variable_of(out).node) node->takes_addends = true;
+  if (const Ref<Node>& node = variable_of(out).node) node->passes_partial = true;
   return with_reach(Node::Reach::moved, std::move(out));
 }
 
