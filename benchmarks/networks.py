@@ -1,5 +1,8 @@
 """The PyTorch networks of the benchmarks. Each uses in-place operations wherever they save a pass."""
 
+import itertools
+
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -68,3 +71,16 @@ class ResNet18(nn.Module):
         x = self.maxpool(self.bn1(self.conv1(x)).relu_())
         x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
         return self.fc(F.adaptive_avg_pool2d(x, 1).flatten(1))
+
+
+class Pinn(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(a, b) for a, b in itertools.pairwise([2, 64, 64, 64, 64, 1]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        *hidden, last = self.layers
+        for layer in hidden:
+            x = torch.tanh(layer(x))
+        x = last(x)
+        return x

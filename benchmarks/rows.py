@@ -65,7 +65,11 @@ WORKLOADS = [
     Row("chain_16m", CHAIN, 1.6),
     Row("chain_1k", {"kind": "chain", "shape": [1000]}, 20),
     Row("adamw", {"kind": "adamw"}, 1),
+    Row("pinn", {"kind": "pinn", "shape": [1024, 2]}, 2),
 ]
+
+DEEP_GPT = {"kind": "gpt", "shape": [8], "context": 256, "layers": 12, "width": 256}
+RECOMPUTING = Side("native", {"recompute": True})
 
 # The fewest bytes that a step must read and write, for the workloads that memory limits.
 RESNET18_PARAMETERS = 11_181_642
@@ -105,6 +109,7 @@ TIMED = {
             Side("native", RANKS | {"checked": False}, 2),
         ),
     ],
+    "recompute": [Row("gpt of 12 layers, recomputed against plain", DEEP_GPT, 1 / 1.4, RECOMPUTING, NATIVE)],
     "gpu": [
         Row("resnet18 bf16", resnet(128, bf16=True), 1.5, losses_only=True),
         Row("mlp", MLP, 3),

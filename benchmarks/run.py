@@ -21,7 +21,7 @@ from workers import Worker
 
 HERE = Path(__file__).resolve().parent
 SECTIONS = {
-    "cpu": ["workloads", "peak", "plain", "mixed", "parallel", "sweep", "memory", "growth", "compile"],
+    "cpu": ["workloads", "peak", "plain", "mixed", "parallel", "recompute", "sweep", "memory", "growth", "compile"],
     "cuda": ["gpu", "workloads", "mixed", "sweep"],
 }
 Record = dict[str, Any]
@@ -134,7 +134,7 @@ class Bench:
         for row in self.chosen(rows.WORKLOADS):
             if row.name in rows.TRAFFIC:
                 work, limit, unit = rows.TRAFFIC[row.name], bandwidth, "GB"
-            elif row.spec["kind"] not in ("chain", "per_sample"):  # which the cost of a call limits
+            elif row.spec["kind"] not in ("chain", "per_sample", "pinn"):  # which the cost of a call limits
                 work, limit, unit = self.peer.ask(count=row.spec)["flops"], flops, "GFLOP"
             else:
                 continue
@@ -157,6 +157,15 @@ class Bench:
             goal = target(0.6, "≤", ours <= 0.6 * theirs) if row.spec["kind"] == "resnet18" else ""
             line(row.name, f"{ours:.0f} MB", f"{theirs:.0f} MB", f"{ours / theirs:.2f}", goal)
             yield {"name": row.name, "subject": ours, "baseline": theirs}
+        if re.search(self.options.only, name := "gpt of 12 layers: activations, recomputed against plain"):
+            ours, plain = (self.activations(rows.DEEP_GPT | side.changes) for side in (rows.RECOMPUTING, rows.NATIVE))
+            line(name, f"{ours:.0f} MB", f"{plain:.0f} MB", f"{ours / plain:.2f}", target(0.5, "≤", ours <= plain / 2))
+            yield {"name": name, "subject": ours, "baseline": plain}
+
+    def activations(self, spec: Spec) -> float:
+        """The megabytes of peak memory that the batch adds to that of the weights, gradients and optimizer."""
+        full, least = (self.alone(rows.NATIVE, spec | more, 3)[0][1] for more in ({}, {"shape": [1], "context": 1}))
+        return full - least
 
     def growth(self) -> Iterator[Record]:
         heading("growth", "resnet18", "Before", "After", "Ratio", "Target")

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "burgers.hpp"
 #include "samegrad/models.hpp"
 #include "samegrad/samegrad.hpp"
 
@@ -61,6 +62,7 @@ class Workloads {
     const std::string kind = spec_.at("kind");
     if (kind == "chain") return chain();
     if (kind == "per_sample") return per_sample();
+    if (kind == "pinn") return pinn();
     if (kind == "conv") return conv();
     if (kind == "linear") return linear();
     if (kind == "adamw") return adamw();
@@ -159,8 +161,12 @@ class Workloads {
   }
 
   Step<D> gpt() const {
-    const sg::models::GptOptions options{
-        .vocab_size = 65, .context = spec_.at("context"), .layers = 4, .heads = 4, .width = 128};
+    const sg::models::GptOptions options{.vocab_size = 65,
+                                         .context = spec_.at("context"),
+                                         .layers = spec_.value("layers", 4),
+                                         .heads = 4,
+                                         .width = spec_.value("width", 128),
+                                         .recompute = spec_.value("recompute", false)};
     const auto net = model<sg::models::Gpt<float, D>>(options);
     return train_with<sg::optim::AdamW>(net, [net, x = get<std::int64_t>("x")](const auto& labels) -> Tensor {
       return sg::cross_entropy((*net)(x).reshape({-1, 65}), labels);
@@ -193,6 +199,12 @@ class Workloads {
       total.backward();
       return Results{total.detach(), *a.grad(), *b.grad(), *c.grad()};
     };
+  }
+
+  Step<D> pinn() const {
+    const auto net = model<burgers::Net<float, D>>();
+    return train_with<sg::optim::Adam>(net,
+                                       [net, x = get("x")](const auto& /*labels*/) { return residual_loss(*net, x); });
   }
 
   Step<D> per_sample() const {

@@ -1,12 +1,13 @@
 """The PyTorch twins of workloads.hpp, each in every mode that might be PyTorch's fastest."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from networks import Cnn, Mlp, ResNet18
+from networks import Cnn, Mlp, Pinn, ResNet18
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch_models import Gpt
@@ -26,9 +27,11 @@ def make_model(spec: Spec) -> nn.Module:
         case "mlp":
             return Mlp()
         case "gpt":
-            return Gpt(vocab_size=65, context=spec["context"], layers=4, heads=4, width=128)
+            return Gpt(vocab_size=65, context=spec["context"], layers=spec.get("layers", 4), heads=4, width=spec.get("width", 128))
         case "resnet18" | "inference" | "adamw":
             return ResNet18(spec.get("small_images", False))
+        case "pinn":
+            return Pinn()
         case "per_sample":
             return nn.Linear(32, 16)
         case "linear":
@@ -158,6 +161,25 @@ def per_sample(spec: Spec, data: Data, fused: bool) -> Step:
     return step
 
 
+def pinn(spec: Spec, data: Data) -> Step:
+    net = load_model(spec, data)
+    first = next(net.parameters())
+    opt = torch.optim.Adam(net.parameters(), fused=True)
+
+    def step() -> list[Tensor]:
+        opt.zero_grad()
+        points = data["x"].detach().requires_grad_()
+        u = net(points)[:, 0]
+        u_t, u_x = torch.autograd.grad(u.sum(), points, create_graph=True)[0].unbind(1)
+        u_xx = torch.autograd.grad(u_x.sum(), points, create_graph=True)[0][:, 1]
+        loss = (u_t + u * u_x - 0.01 / math.pi * u_xx).square().mean()
+        loss.backward()
+        opt.step()
+        return [loss, first.grad]
+
+    return step
+
+
 def one_layer(spec: Spec, data: Data, layout: torch.memory_format) -> Step:
     layer = load_model(spec, data, layout)
     x, gradient = laid_out(data["x"], layout).requires_grad_(), laid_out(data["gradient"], layout)
@@ -181,6 +203,8 @@ def modes(spec: Spec, data: Data, compile_all: bool) -> Iterator[tuple[str, Step
         yield "torch.compile", chain(data, compiled=True)
     elif kind == "adamw":
         yield "fused", adamw(spec, data)
+    elif kind == "pinn":  # torch.compile has no double backward
+        yield "eager, fused", pinn(spec, data)
     elif kind == "per_sample":
         yield "fused", per_sample(spec, data, fused=True)
         yield "eager", per_sample(spec, data, fused=False)

@@ -54,6 +54,7 @@ endfunction()
 
 samegrad_add_tests(core core autograd tensor expr backend)
 samegrad_add_tests(ops ops nn models)
+samegrad_add_tests(derivatives derivatives)
 samegrad_add_tests(training optim amp scenarios parallel hardening)
 if(TARGET samegrad::data AND TARGET samegrad::images AND TARGET samegrad::dlpack)
   samegrad_add_tests(files io data compatibility)

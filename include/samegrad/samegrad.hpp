@@ -5,11 +5,12 @@
 #include "samegrad/tensor/anomaly.hpp"
 #include "samegrad/tensor/cast.hpp"
 #include "samegrad/tensor/custom_op.hpp"
-#include "samegrad/tensor/gradcheck.hpp"
+#include "samegrad/tensor/map_rows.hpp"
 #include "samegrad/tensor/memory.hpp"
 #include "samegrad/tensor/print.hpp"
 #include "samegrad/tensor/profiler.hpp"
 #include "samegrad/tensor/random.hpp"
+#include "samegrad/tensor/recompute.hpp"
 #include "samegrad/tensor/spans.hpp"
 #include "samegrad/tensor/view_functions.hpp"
 
@@ -23,9 +24,13 @@
 #include "samegrad/ops/reduce_product.hpp"
 #include "samegrad/ops/reduce_statistics.hpp"
 
+#include "samegrad/derivatives/func.hpp"
+#include "samegrad/derivatives/gradcheck.hpp"
+
 #include "samegrad/nn/containers.hpp"
 #include "samegrad/nn/layers.hpp"
 #include "samegrad/optim/all.hpp"
 
 #include "samegrad/amp/all.hpp"
 #include "samegrad/parallel/data_parallel.hpp"
+#include "samegrad/parallel/per_sample.hpp"

@@ -25,7 +25,7 @@ class Samegrad(ConanFile):
     description = "A header-only C++20 library for training neural networks"
     license = "MIT"
     package_type = "header-library"
-    settings = "os", "compiler"
+    settings: Any = "os", "compiler"
     options: ClassVar[Any] = {name: [True, False] for name in ["openmp", *COMPONENTS]}
     # By default libtiff takes libjpeg, which cannot be in one program with libjpeg-turbo.
     default_options = {"openmp": True, "libtiff/*:jpeg": "libjpeg-turbo"} | dict.fromkeys(COMPONENTS, False)
@@ -55,7 +55,8 @@ class Samegrad(ConanFile):
 
     def package_info(self) -> None:
         self.cpp_info.set_property("cmake_target_name", "samegrad::all")
-        for name, packages in ({"samegrad": []} | self._components()).items():
+        core_needs: dict[str, list[str]] = {"samegrad": []}
+        for name, packages in (core_needs | self._components()).items():
             component = self.cpp_info.components[name]
             component.set_property("cmake_target_name", f"samegrad::{name}")
             component.bindirs = []

@@ -21,7 +21,7 @@ Tensor with_gradients(const Tensor& x, const Tensors& gradients) {
 TEST_CASE("a user's operation joins the tape") {
   const Tensor a = leaf<double>({2}, {1, 2});
   const Tensor b = leaf<double>({2}, {3, 4});
-  test::check_gradients([](const Tensors& x) { return product(x[0], x[1]); }, {a, b});
+  test::check_gradients([](const Tensors& x) { return product(x[0], x[1]); }, {a, b}, {.second = false});
 
   const Tensor loss = sum(product(a, b));
   b.detach().zero_();

@@ -135,7 +135,7 @@ TEST_CASE("A bad index leaves the weights and all other lasting state as they we
     opt.zero_grad();
     sum(exp(net(x))).backward();
     const sg::NoGrad no_grad;
-    for (auto weight : net.parameters()) weight -= 0.1 * *weight.grad();
+    for (const auto& weight : net.parameters()) weight -= 0.1 * *weight.grad();
   };
   const Indices good = sg::tensor<std::int64_t>({0, 1, 3}).to(sg::Cuda{});
   const Indices bad = good + 1;

@@ -131,7 +131,7 @@ TEST_CASE("users' scalar functions fuse with the library's") {
   };
   const test::Tensors<double> inputs{make<double>({2}, {0, 1}), make<double>({2, 1}, {1, 8})};
   test::check_close(function(inputs), {0.5, 8.0 / 9, 8.0 / 9, 4});
-  test::check_gradients(function, inputs);
+  test::check_gradients(function, inputs, {.second = false});
 }
 
 }  // namespace expr_test

@@ -88,6 +88,7 @@ TEST_CASE("the gradients of losses are finite differences") {
   for_each_loss([](const test::Fixture& fixture, const std::string& name, const test::Function<double>& loss) {
     const auto input = make<double>(fixture[name + ".in0"]);
     const auto target = make<double>(fixture[name + ".in1"]);
+    if (name.starts_with("l1")) return test::check_gradients(loss, {input + 0.01, target});  // off its kink
     if (fixture.contains(name + ".grad1")) return test::check_gradients(loss, {input, target});
     test::check_gradients([&](const Inputs& x) { return loss({x[0], target}); }, {input});
   });

@@ -98,6 +98,7 @@ inline const std::vector<RandomOperation>& random_operations() {
       OP(rms_norm(p.distinct(x), {x.size(2), x.size(3)})),
       OP(group_norm(p.distinct(x), 1, p.weight({c}), p.weight({c}))),
       OP(scaled_dot_product_attention(x, p.like(x), p.like(x), {.is_causal = p.coin()})),
+      OP(scaled_dot_product_attention(x, p.like(x), p.like(x), p.weight({x.size(2), x.size(2)}), {.dropout_p = 0.3})),
       // Indexing
       OP(index_select(x, d, p.indices({4}, n))),
       OP(index_add(x, d, p.indices({n}, n), p.like(x))),

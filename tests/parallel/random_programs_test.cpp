@@ -1,4 +1,4 @@
-// Seeded random programs give one device's loss, gradients and buffers however the batch is split.
+// Seeded random programs give one device's loss, gradients of two orders and buffers however the batch is split.
 // SG_TEST_ROUNDS sets how many programs are built around each operation.
 #include <cstdlib>
 #include <optional>
@@ -59,6 +59,11 @@ Outcome run(unsigned seed, const test::Strategy* s, std::optional<sg::parallel::
 
   Value loss = sum(p.results[0]);
   for (const Value& result : std::vector(p.results)) loss = loss + mean(result * p.data(result.shape()));
+  std::vector<Value> sources = p.leaves;
+  sources.push_back(p.results[0]);
+  for (const Value& slope : sg::autograd::grad(loss, sources, {.create_graph = true, .allow_unused = true})) {
+    if (slope.defined()) loss = loss + mean(sin(slope));
+  }
   loss.backward();
   outcome.input_gradient = input.grad().value();
   outcome.whole.emplace_back(loss);

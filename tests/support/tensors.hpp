@@ -126,13 +126,14 @@ Tensor<T> scattered(const Tensor<T>& tensor) {
 }
 
 /// Replays what `Fixture.record` stored under `name`: checks the output and every gradient, on contiguous and on
-/// scattered inputs. Integer inputs arrive as `T` too, for `function` to cast.
+/// scattered inputs, and by the derivative rules too. Integer inputs arrive as `T` too, for `function` to cast.
 template <class T>
 void check_fixture(const Fixture& fixture, const std::string& name, const std::type_identity_t<Function<T>>& function,
                    Tolerance tolerance = tolerance_of<T>, Caller caller = Caller()) {
   const auto key = [&](const char* part, std::size_t i) { return name + part + std::to_string(i); };
-  for (const bool scatter : {false, true}) {
-    INFO(name << " in " << to_string(sg::dtype_of<T>) << (scatter ? ", on scattered inputs" : ""));
+  for (const auto& [scatter, create_graph] : {std::pair{false, false}, {true, false}, {true, true}}) {
+    INFO(name << " in " << to_string(sg::dtype_of<T>) << (scatter ? ", on scattered inputs" : "")
+              << (create_graph ? ", under create_graph" : ""));
     Tensors<T> inputs;
     for (std::size_t i = 0; i == 0 || fixture.contains(key(".in", i)); ++i) {
       const Tensor<T> input = make<T>(fixture[key(".in", i)]);
@@ -142,7 +143,8 @@ void check_fixture(const Fixture& fixture, const std::string& name, const std::t
     const Tensor<T> out = function(inputs);
     check_close(out, fixture[name + ".out"], tolerance, caller);
     if (!fixture.contains(name + ".out_grad")) continue;
-    sum(out * make<T>(fixture[name + ".out_grad"])).backward();
+    const Tensor<T> loss = sum(out * make<T>(fixture[name + ".out_grad"]));
+    loss.backward({.create_graph = create_graph});
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       INFO("the gradient of input " << i);
       if (inputs[i].requires_grad()) check_grad(inputs[i], fixture[key(".grad", i)], tolerance, caller);
@@ -154,6 +156,8 @@ struct GradientOptions {
   /// Also tries each input with its first slice repeated (stride 0) along one dimension at a time. That makes ties, so
   /// turn it off for a function such as a maximum.
   bool broadcast = true;
+  /// Also checks the second derivatives, on the inputs as given.
+  bool second = true;
 };
 
 /// Compares gradients with finite differences: on `inputs` as given, scattered, and broadcast.
@@ -166,6 +170,7 @@ inline void check_gradients(const Function<double>& function, const Tensors<doub
     }
     try {
       sg::gradcheck(wrapped, leaves);
+      if (options.second && variant == "as given") sg::gradgradcheck(wrapped, leaves);
       report("", caller);
     } catch (const sg::Error& error) {
       report(variant + ": " + error.what(), caller);

@@ -49,7 +49,11 @@ class Case {
     const sg::Tensor<U> stored = inputs_[k].template store<U>();
     if constexpr (sg::Floating<U>) {
       stored.requires_grad_();
-      inputs_[k].print_gradient = [stored] { print(stored.grad().value_or(zeros_like(stored))); };
+      inputs_[k].take_gradient = [stored] {
+        const sg::Tensor<U> gradient = stored.grad().value_or(zeros_like(stored));
+        stored.zero_grad();
+        return sg::cast<double>(gradient);
+      };
     }
     return inputs_[k].view(stored);
   }
@@ -59,26 +63,25 @@ class Case {
     return k < inputs_.size() ? inputs_[k].view(inputs_[k].template store<U>()) : sg::Tensor<U>();
   }
 
-  /// Runs backward, and then prints the result and the gradients.
+  /// Prints the result and the gradients. If the case is of the `second` order, it then prints the gradients of a
+  /// weighted sum of those: by the inputs, and by the result's gradient, which is the derivative in forward mode.
   template <class U>
   void report(const sg::Tensor<U>& result) const {
+    std::vector<sg::Tensor<double>> gradients;
     if constexpr (sg::Floating<U>) {
-      std::vector<double> seed;
-      seed.reserve(static_cast<std::size_t>(result.numel()));
-      for (int i = 0; i < result.numel(); ++i) seed.push_back((i * 3 % 7 - 2.5) / 2);
-      if (result.requires_grad()) result.backward(sg::tensor<U>(seed).reshape(result.shape()));
+      if (result.requires_grad()) gradients = differentiate(result);
     }
     print(result);
-    for (const Input& input : inputs_) {
-      if (result.requires_grad() && input.print_gradient) input.print_gradient();
-    }
+    for (const sg::Tensor<double>& gradient : gradients) print(gradient);
   }
+
+  bool second = false;
 
  private:
   struct Input {
     sg::Shape stored, order, steps, shape;
     std::vector<double> values;
-    std::function<void()> print_gradient;
+    std::function<sg::Tensor<double>()> take_gradient;
 
     template <class U>
     sg::Tensor<U> store() const {
@@ -94,6 +97,35 @@ class Case {
       return x.expand(shape);
     }
   };
+
+  template <class U>
+  static sg::Tensor<U> weights(const sg::Shape& shape) {
+    std::vector<double> values;
+    values.reserve(static_cast<std::size_t>(shape.numel()));
+    for (int i = 0; i < shape.numel(); ++i) values.push_back((i * 3 % 7 - 2.5) / 2);
+    return sg::tensor<U>(values).reshape(shape);
+  }
+
+  template <class U>
+  std::vector<sg::Tensor<double>> differentiate(const sg::Tensor<U>& result) const {
+    std::vector<sg::Tensor<double>> gradients;
+    const auto take_all = [&] {
+      for (const Input& input : inputs_) {
+        if (input.take_gradient) gradients.push_back(input.take_gradient());
+      }
+    };
+    const sg::Tensor<U> seed = weights<U>(result.shape()).requires_grad_(second);
+    result.backward(seed, {.create_graph = second});
+    take_all();
+    if (!second) return gradients;
+    sg::Tensor<double> total = sg::zeros<double>({});
+    for (const sg::Tensor<double>& gradient : gradients)
+      total = total + sum(gradient * weights<double>(gradient.shape()));
+    if (total.requires_grad()) total.backward();
+    take_all();
+    gradients.push_back(sg::cast<double>(seed.grad().value_or(zeros_like(seed))));
+    return gradients;
+  }
 
   static std::vector<double> read_list(std::istream& words) {
     std::size_t count = 0;

@@ -1,10 +1,12 @@
-"""Compares samegrad with PyTorch on random operations, shapes, layouts and dtypes, forward and backward.
+"""Compares samegrad with PyTorch on random operations, shapes, layouts and dtypes, to the second derivative.
 
 PyTorch computes floats in float64. A case agrees if both refuse it, or if the shapes are equal and the values close.
 Any other outcome fails the run, unless known.py lists it.
 """
 
 import argparse
+import contextlib
+import itertools
 import os
 import random
 import subprocess
@@ -17,6 +19,7 @@ import torch
 from cases import Case
 from known import Difference, reason_for
 from operations import Operation, operations_of
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -39,17 +42,31 @@ def build(dtype: str, worker: Path) -> None:
     subprocess.run([os.environ.get("CXX", "c++"), *flags, *source, "-o", str(worker)], check=True)
 
 
-def ask_pytorch(operation: Operation, case: Case) -> list[torch.Tensor] | str:
-    """The result and the gradients, or the message of a refusal."""
+def weights(like: torch.Tensor) -> torch.Tensor:
+    return ((torch.arange(like.numel()) * 3 % 7 - 2.5) / 2).reshape(like.shape).to(like.dtype)
+
+
+def gradients_of(total: torch.Tensor, leaves: list[torch.Tensor]) -> list[torch.Tensor]:
+    if not total.requires_grad:
+        return [torch.zeros_like(x) for x in leaves]
+    return list(torch.autograd.grad(total, leaves, materialize_grads=True))
+
+
+def ask_pytorch(operation: Operation, case: Case, order: int) -> list[torch.Tensor] | str:
+    """What `Case::report` prints, or the message of a refusal."""
     try:
-        result = operation(case)
+        with sdpa_kernel(SDPBackend.MATH) if order == 2 else contextlib.nullcontext():  # the others are first order
+            result = operation(case)
         if not result.requires_grad:
             return [result]
-        result.backward(((torch.arange(result.numel()) * 3 % 7 - 2.5) / 2).reshape(result.shape).to(result.dtype))
+        leaves = [x.stored for x in case.inputs if x.stored.requires_grad]
+        seed = weights(result).requires_grad_(order == 2)
+        first = torch.autograd.grad(result, leaves, seed, create_graph=order == 2, materialize_grads=True)
+        total = torch.stack([(gradient * weights(gradient)).sum() for gradient in first]).sum()
+        second = gradients_of(total, [*leaves, seed]) if order == 2 else []
     except (RuntimeError, IndexError, ValueError, ZeroDivisionError) as error:
         return str(error).splitlines()[0]
-    leaves = [x.stored for x in case.inputs if x.stored.requires_grad]
-    return [result.detach(), *(torch.zeros_like(x) if x.grad is None else x.grad for x in leaves)]
+    return [x.detach() for x in (result, *first, *second)]
 
 
 def parse(answer: str) -> list[torch.Tensor] | str:
@@ -89,15 +106,17 @@ def compare(
 
 def run(dtype: str, program: Path, arguments: argparse.Namespace, tally: Counter[str]) -> None:
     element = getattr(torch, dtype)
+    orders = [order for order in arguments.orders if order == 1 or dtype in ("float64", "float32")]
     with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as worker:
         assert worker.stdin and worker.stdout
         for name, operation in operations_of(element).items():
-            for number in range(arguments.cases if name in (arguments.only or [name]) else 0):
-                label = f"{name} {dtype} {arguments.seed} {number}"
+            count = arguments.cases if name in (arguments.only or [name]) else 0
+            for order, number in itertools.product(orders, range(count)):
+                label = f"{name} {dtype} {arguments.seed} {number}" + " second" * (order == 2)
                 rng = random.Random(label)
-                case = Case(rng, element, special=rng.random() < 0.25)
-                theirs = ask_pytorch(operation, case)
-                print(case.line(name), file=worker.stdin, flush=True)
+                case = Case(rng, element, special=rng.random() < 0.25 and order == 1)
+                theirs = ask_pytorch(operation, case, order)
+                print(order, case.line(name), file=worker.stdin, flush=True)
                 answer = worker.stdout.readline()
                 if not answer.endswith("\n"):
                     sys.exit(f"The worker died on {label}:\n{case.line(name)}")
@@ -117,6 +136,7 @@ def main() -> None:
     parser.add_argument("--cases", type=int, default=40, help="for each operation and dtype")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=list(DTYPES))
+    parser.add_argument("--orders", nargs="+", type=int, choices=[1, 2], default=[1, 2], help="2 is for float and double")
     parser.add_argument("--only", nargs="+", metavar="OPERATION")
     parser.add_argument("--build-dir", type=Path, default=ROOT / "build" / "differential")
     parser.add_argument("--reuse", action="store_true", help="do not compile a worker that is there already")

@@ -200,8 +200,10 @@ void serve() {
     add_losses(table);
   }
   std::cout.precision(17);
-  for (std::string name; std::cin >> name; std::cout << std::endl) {
+  int order = 0;
+  for (std::string name; std::cin >> order >> name; std::cout << std::endl) {
     Case<T> next(std::cin);
+    next.second = order == 2;
     try {
       table.at(name)(next);
     } catch (const sg::Error& error) {

@@ -63,12 +63,30 @@ struct UpdateScale {
   }
 };
 
-/// `a` times the scale.
+/// Multiplies by the scale, and tells the pass that goes through it.
 template <class T, class D>
-Array times_scale(const Array& a, const DeviceValue<ScaleState>& state) {
-  const Array scale(Form{kind_of<double, D>, a.device, unsplit, {}, {}, {}}, state.on(a.device).storage());
-  return map_arrays<D>("scale", ScaleFunctor<T>{}, a, scale);
-}
+struct ScaleLoss : Op {
+  Ref<LossScale> tag;
+
+  Array apply(const Array& x, const Form& /*result*/, const Array& /*saved*/) const {
+    const Array scale(Form{kind_of<double, D>, x.device, unsplit, {}, {}, {}}, tag->state.on(x.device).storage());
+    return map_arrays<D>(name, ScaleFunctor<T>{}, x, scale);
+  }
+  Array transpose(const Array& g, const Form& input, const Array& saved) const { return apply(g, input, saved); }
+
+  void backward(Backward& pass) const {
+    mark(pass);
+    pass.send(0, apply(pass.grad(), {}, {}));
+  }
+  void vjp(Vjp& pass) const {
+    mark(pass);
+    pass.linear();
+  }
+  void mark(Walk& pass) const {
+    if (!tag->current) fail("GradScaler", "update was called between scale and backward");
+    pass.loss_scale = tag;
+  }
+};
 
 }  // namespace detail
 
@@ -112,12 +130,8 @@ class GradScaler {
       for_each(detail::Exec<D>{device}, 1,
                detail::UpdateScale{update.state, update.options, detail::Runtime<D>::fault_flag()});
     });
-    const detail::Array scaled = detail::times_scale<T, D>(array_of(x), tag_->state);
-    return Tensor<T, D>(detail::record("scale", scaled, {x}, {}, [tag = tag_](detail::Backward& pass) {
-      if (!tag->current) detail::fail(name, "update was called between scale and backward");
-      pass.loss_scale = tag;
-      pass.send(0, detail::times_scale<T, D>(pass.grad(), tag->state));
-    }));
+    const detail::ScaleLoss<T, D> op{{"scale"}, tag_};
+    return Tensor<T, D>(detail::record(op, op.apply(array_of(x), {}, {}), {x}));
   }
 
   /// Steps with the true gradients, clipped if asked, unless any is infinite or NaN. It reads them twice and does not
@@ -139,7 +153,7 @@ class GradScaler {
     if (tag == nullptr || !tag->unscaled) return;
     detail::multiply_gradients<T, D>(state.parameters, {}, tag->state);
     for (const detail::NamedTensor& parameter : state.parameters) {
-      if (detail::gradient_of(parameter.tensor) != nullptr) leaf_of(parameter.tensor)->loss_scale = tag_->unscaled;
+      if (detail::gradient_of(parameter.tensor) != nullptr) leaf_of(parameter.tensor)->scale.tag = tag_->unscaled;
     }
   }
 
@@ -208,7 +222,7 @@ class GradScaler {
   }
 
   void settle_on(const detail::DeviceKind& kind, int device, RunUpdate run_update) {
-    if (tag_ && tag_->state.kind().is_host != kind.is_host) {
+    if (tag_ && tag_->state.kind().id != kind.id) {
       detail::fail(name, "this loss is on ", kind.name, ", and earlier ones were on ", tag_->state.kind().name);
     }
     if (tag_) return;

@@ -10,7 +10,29 @@
 
 namespace samegrad::detail {
 
+class AnyTensor;
 class Backward;
+class Node;
+class Vjp;
+struct Variable;
+
+/// An array that a node keeps, with its version then.
+struct Saved {
+  Array value;
+  std::uint64_t version;
+};
+
+/// Makes again what some nodes saved and then gave up: see `recompute`.
+struct Recomputation : Counted {
+  virtual std::vector<Saved> take(std::size_t place) = 0;
+};
+
+/// See `tape/hooks.hpp`.
+struct NodeHooks : Counted {
+  /// Gives the gradient that goes on. Called without the node's mutex.
+  AnyTensor (*run)(Node& node, AnyTensor gradient, bool may_retain) = nullptr;
+  Ref<Variable> retained;
+};
 
 class Node : public Counted {
  public:
@@ -23,23 +45,53 @@ class Node : public Counted {
   std::vector<Ref<Node>> edges;  // one for each input; null where that needs no gradient
   bool is_leaf = false;
   bool active = true;  // false for the leaf of a frozen tensor
-  /// `backward` is linear and treats all elements alike, so it can pass on a gradient that still lies as addends.
+  /// `backward` is linear and treats all elements alike, so it can pass on a partial gradient.
   bool passes_partial = false;
   /// How the inputs' elements reach the result. `general` keeps at most the rows of the first input apart.
   enum class Reach : std::uint8_t { general, elementwise, moved } reach = Reach::general;
   /// Passes on several threads may share a leaf, or more of the tape. It guards the saved values and a leaf's gradient.
   mutable std::mutex mutex;
 
+  Ref<NodeHooks> hooks;
+
   virtual void backward(Backward& pass) = 0;
+  virtual void vjp(Vjp& pass) = 0;
+  /// The last handle on the tensor of this leaf is gone.
+  virtual void disown() noexcept {}
+
+  /// While this is not null, the nodes of this thread that save something are added to it.
+  SG_DETAIL_SHARED static std::vector<Ref<Node>>*& savers() {
+    thread_local std::vector<Ref<Node>>* list = nullptr;
+    return list;
+  }
 
   /// Keeps a value that is not `exposed` for `backward`. An undefined array holds a place.
   SG_DETAIL_OUTLINE void save(Array value) {
     const std::uint64_t version = value.version();
     if (value.storage) value.storage->is_saved.store(true, std::memory_order_relaxed);
+    if (saved_.empty() && savers() != nullptr) savers()->push_back(Ref<Node>::share(this));
     saved_.push_back({std::move(value), version});
   }
   SG_DETAIL_OUTLINE void reserve_saved(std::size_t count) { saved_.reserve(count); }
   const Array& saved(std::size_t i) const { return saved_[i].value; }
+  bool has_saved() const { return !saved_.empty(); }
+
+  std::vector<Saved> give_up_saved() { return std::exchange(saved_, {}); }
+  /// From now on each backward pass asks `source` for what this has saved.
+  void recompute_with(Ref<Recomputation> source, std::size_t place) {
+    if (released_) return;
+    saved_.clear();
+    recomputation_ = std::move(source);
+    place_ = place;
+  }
+
+  /// Before `backward` or `vjp`.
+  SG_DETAIL_OUTLINE void begin_use() {
+    check_not_released();  // by a pass on another thread, since this one began
+    if (!recomputation_) return;
+    saved_ = recomputation_->take(place_);
+    check();
+  }
 
   void check_not_released() const {
     if (!released_) return;
@@ -59,17 +111,17 @@ class Node : public Counted {
     }
   }
 
-  void release_saved() {
-    for (const Saved& entry : saved_) released_ = released_ || entry.value.defined();
-    if (released_) saved_.clear();
+  /// After them, or in their place if no gradient came.
+  SG_DETAIL_OUTLINE void end_use(bool retains) {
+    if (!retains) {
+      released_ = released_ || recomputation_;
+      for (const Saved& entry : saved_) released_ = released_ || entry.value.defined();
+      recomputation_ = {};
+    }
+    if (released_ || recomputation_) saved_.clear();
   }
 
  private:
-  struct Saved {
-    Array value;
-    std::uint64_t version;
-  };
-
   // A node owns its inputs' nodes, so destruction goes through a list: recursion would overflow on a deep graph.
   void destroy() noexcept override {
     thread_local Node* doomed = nullptr;
@@ -81,6 +133,8 @@ class Node : public Counted {
   }
 
   std::vector<Saved> saved_;
+  Ref<Recomputation> recomputation_;
+  std::size_t place_ = 0;
   bool released_ = false;
   Node* next_doomed_ = nullptr;
 };

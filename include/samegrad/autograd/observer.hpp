@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "samegrad/autograd/operation.hpp"
 #include "samegrad/core/array.hpp"
 
 namespace samegrad::detail {
@@ -22,6 +23,15 @@ class Observer {
   Observer(const Observer&) = delete;
   Observer& operator=(const Observer&) = delete;
 
+  static bool any() { return first() != nullptr; }
+  static void tell(const Operation& operation) {
+    for (Observer* o = first(); o != nullptr; o = o->next_) o->ran(operation);
+  }
+  /// The elements of `target`, which some tensor already has, are about to be written.
+  static void tell_of_write(const Array& target) {
+    for (Observer* o = first(); o != nullptr; o = o->next_) o->writes(target);
+  }
+
  protected:
   Observer() : next_(std::exchange(first(), this)) {}
   ~Observer() { stop_watching(); }
@@ -36,8 +46,10 @@ class Observer {
   friend class OpScope;
 
   virtual void entered(const OpScope& /*scope*/) {}
-  /// The operation has made or written `result`.
-  virtual void produced(const OpScope& scope, const Array& result) = 0;
+  /// A kernel has made or written `result`.
+  virtual void produced(const OpScope& /*scope*/, const Array& /*result*/) {}
+  virtual void ran(const Operation& /*operation*/) {}
+  virtual void writes(const Array& /*target*/) {}
   virtual void left(const OpScope& /*scope*/) noexcept {}
 
   SG_DETAIL_SHARED static Observer*& first() {

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
 #include <vector>
 
 #include "samegrad/autograd/node.hpp"
@@ -28,6 +27,7 @@ class Schedule {
   std::size_t size() const { return entries_.size(); }
   Node& node(std::size_t number) const { return *entries_[number].node; }
   std::size_t number_of(const Node* node) const { return table_[position(node)]; }
+  bool contains(const Node* node) const { return number_of(node) != none; }
 
   /// Calls `run` with each node's number, the root's (0) first. May be called once.
   void for_each(FunctionRef<void(std::size_t)> run) {
@@ -71,8 +71,6 @@ class Schedule {
     }
     std::size_t& number = table_[position(node)];
     if (number == none) {
-      const std::lock_guard lock(node->mutex);
-      node->check();
       entries_.push_back({node, 0, none});
       number = entries_.size() - 1;
     }

@@ -19,6 +19,7 @@ namespace samegrad::detail {
 /// A `Runtime<D>` as a value.
 struct DeviceKind {
   const char* name;
+  int id;  // tells the kinds apart
   bool is_host;
   Ref<Storage> (*allocate)(int device, std::size_t bytes);
   void (*zero)(int device, void* data, std::size_t bytes);
@@ -38,7 +39,7 @@ struct Kind {
   void (*add)(int device, const Shape& shape, std::span<Strided> operands);
   void (*sum)(int device, const Shape& shape, unsigned dims, std::span<Strided> operands);
 
-  /// For the 16-bit dtypes: float, in which their addends and long sums of their gradients are kept. A shard's term can
+  /// For the 16-bit dtypes: float, in which their partial gradients and long sums are kept. A shard's term can
   /// overflow f16 where the whole sum does not, and a sum stops growing at 256 equal terms in bf16.
   const Kind* wide = nullptr;
   void (*widen)(int device, const Shape& shape, std::span<Strided> operands) = nullptr;
@@ -49,10 +50,10 @@ struct Kind {
 inline constexpr int unsplit = -1;
 inline constexpr int partial_axis = -2;
 
-/// All about a value but its memory. It lies in one of three ways:
+/// All about a value but its memory. It has one of three placements:
 ///  - whole, on `device` (and, across processes, the same on every rank);
 ///  - split, with the rows along `axis` shared out by `partition`;
-///  - as addends, one of the full shape for each slot, whose sum it is. Only gradients in flight lie so.
+///  - partial: the sum of one term of the full shape on each slot. Only a gradient inside a backward pass is.
 /// The last two still have the whole's shape and strides, which fix the layout of their pieces, and `device` is where
 /// they would be if whole.
 struct Form {
@@ -66,6 +67,7 @@ struct Form {
   bool defined() const { return kind != nullptr; }
   bool is_whole() const { return axis == unsplit; }
   bool is_split() const { return axis >= 0; }
+  bool is_partial() const { return axis == partial_axis; }
   int rank() const { return shape.rank(); }
   Index numel() const { return shape.numel(); }
   std::size_t bytes() const { return static_cast<std::size_t>(numel() * kind->item); }

@@ -14,6 +14,13 @@
 #define SG_HOST_DEVICE
 #endif
 
+// Before an `SG_HOST_DEVICE` template that the host also uses on types of its own.
+#ifdef __CUDACC__
+#define SG_DETAIL_ANY_CALLEE _Pragma("nv_exec_check_disable")
+#else
+#define SG_DETAIL_ANY_CALLEE
+#endif
+
 // A fused kernel is only fast if every level of its expression ends up in one loop body.
 #ifdef __OPTIMIZE__
 #define SG_DETAIL_INLINE __attribute__((always_inline)) inline

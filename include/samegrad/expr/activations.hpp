@@ -10,26 +10,29 @@
 namespace samegrad {
 
 // clang-format off
-SG_DETAIL_UNARY(relu, numbers, a < K(0) ? K(0) : a, y <= 0 ? K(0) : g)
-SG_DETAIL_UNARY(relu6, floats, smaller(larger(a, K(0)), K(6)), y <= 0 || y >= 6 ? K(0) : g)
-SG_DETAIL_UNARY(sigmoid, floats, logistic(a), g * y * (1 - y))
-SG_DETAIL_UNARY(logsigmoid, floats, -log1p_exp(-a), g * logistic(-a))
-SG_DETAIL_UNARY(silu, floats, a * logistic(a), g * logistic(a) * (1 + a * (1 - logistic(a))))
+SG_DETAIL_UNARY(relu, numbers, a < K(0) ? K(0) : a, plain(Y, pick(y <= 0, K(0), g)))
+SG_DETAIL_UNARY(relu6, floats, smaller(larger(a, K(0)), K(6)), plain(Y, pick(y <= 0 || y >= 6, K(0), g)))
+SG_DETAIL_UNARY(sigmoid, floats, logistic(a), scaled(Y, g * y * (1 - y)))
+SG_DETAIL_UNARY(logsigmoid, floats, -log1p_exp(-a), scaled(A, g * logistic(-a)))
+SG_DETAIL_UNARY(silu, floats, a * logistic(a), scaled(A, g * logistic(a) * (1 + a * (1 - logistic(a)))))
 SG_DETAIL_UNARY(mish, floats, a * math::tanh(log1p_exp(a)),
-                g * (math::tanh(log1p_exp(a)) + (a - y * math::tanh(log1p_exp(a))) * logistic(a)))
-SG_DETAIL_UNARY(hardsigmoid, floats, smaller(larger(a + 3, K(0)), K(6)) / 6, a > -3 && a < 3 ? g / 6 : K(0))
+                scaled(A | Y, g * (tanh(log1p_exp(a)) + (a - y * tanh(log1p_exp(a))) * logistic(a))))
+SG_DETAIL_UNARY(hardsigmoid, floats, smaller(larger(a + 3, K(0)), K(6)) / 6,
+                plain(A, pick(a > -3 && a < 3, g / 6, K(0))))
 SG_DETAIL_UNARY(hardswish, floats, a * smaller(larger(a + 3, K(0)), K(6)) / 6,
-                a <= -3 ? K(0) : a >= 3 ? g : g * (a / 3 + K(0.5)))
+                scaled(A, pick(a <= -3, K(0), pick(a >= 3, g, g * (a / 3 + K(0.5))))))
 /// The exact form, with erf.
-SG_DETAIL_UNARY(gelu, floats, a * normal_cdf(a), g * (normal_cdf(a) + a * normal_pdf(a)))
+SG_DETAIL_UNARY(gelu, floats, a * normal_cdf(a), scaled(A, g * (normal_cdf(a) + a * normal_pdf(a))))
 /// PyTorch's `gelu(x, approximate="tanh")`, which GPT-2 uses.
-SG_DETAIL_UNARY(gelu_tanh, floats, a * approximate_cdf(a), g * (approximate_cdf(a) + a * approximate_pdf(a)))
+SG_DETAIL_UNARY(gelu_tanh, floats, a * approximate_cdf(a), scaled(A, g * (approximate_cdf(a) + a * approximate_pdf(a))))
 
-SG_DETAIL_SCALAR_FUNCTION(leaky_relu, floats, a > 0 ? a : a * b, a > 0 ? g : g * b, K(0), K(0))
-SG_DETAIL_SCALAR_FUNCTION(elu, floats, a > 0 ? a : b * math::expm1(a), a > 0 ? g : g * b * math::exp(a), K(0), K(0))
+SG_DETAIL_SCALAR_FUNCTION(leaky_relu, floats, a > 0 ? a : a * b, scaled(A | B, pick(a > 0, g, g * b)), none, none)
+SG_DETAIL_SCALAR_FUNCTION(elu, floats, a > 0 ? a : b * math::expm1(a), scaled(A | B, pick(a > 0, g, g * b * exp(a))),
+                          none, none)
 SG_DETAIL_SCALAR_FUNCTION(softplus, floats, a * b > c ? a : log1p_exp(a * b) / b,
-                          a * b > c ? g : g * logistic(a * b), K(0), K(0))
-SG_DETAIL_SCALAR_FUNCTION(hardtanh, floats, smaller(larger(a, b), c), a <= b || a >= c ? K(0) : g, K(0), K(0))
+                          scaled(A | B | C, pick(a * b > c, g, g * logistic(a * b))), none, none)
+SG_DETAIL_SCALAR_FUNCTION(hardtanh, floats, smaller(larger(a, b), c), plain(A | B | C, pick(a <= b || a >= c, K(0), g)),
+                          none, none)
 // clang-format on
 
 template <TensorLike X>

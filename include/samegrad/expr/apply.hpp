@@ -2,11 +2,11 @@
 #pragma once
 
 #include <concepts>
-#include <string_view>
 #include <type_traits>
 #include <utility>
 
 #include "samegrad/expr/expr.hpp"
+#include "samegrad/expr/lazy.hpp"
 
 namespace samegrad::detail {
 
@@ -71,64 +71,79 @@ auto expression(X&&... x) {
   }
 }
 
-/// Reads off the text of a derivative which values it uses, so that an entry cannot state them wrongly.
-constexpr Slope slope_of(std::string_view formula) {
-  const auto in_name = [&](std::size_t i) {
-    const char c = i < formula.size() ? formula[i] : ' ';
-    return c == '_' || (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
-  };
-  Slope slope{0, false, formula == "g"};
-  for (std::size_t i = 0; i < formula.size(); ++i) {
-    slope.scales = slope.scales || formula[i] == '*' || formula[i] == '/';
-    const std::size_t variable = std::string_view("abcy").find(formula[i]);
-    if (variable != std::string_view::npos && !in_name(i - 1) && !in_name(i + 1)) slope.reads |= 1U << variable;
-  }
-  return slope;
-}
+namespace fn {
+// What a derivative reads: the arguments a, b and c, and the value y.
+inline constexpr unsigned A = 1, B = 2, C = 4, Y = Slope::reads_result;
+}  // namespace fn
 
 /// `K(0.5)` in a formula: the number in the type being computed in.
 template <class V>
 struct Literals {
+  SG_DETAIL_ANY_CALLEE
   SG_HOST_DEVICE SG_DETAIL_INLINE V operator()(double value) const { return splat<V>(value); }
 };
 
 }  // namespace samegrad::detail
 
-// Defines the scalar function `detail::fn::Name` of a, b and c. The other formulas give the gradients of a, b and c,
-// where y is the function's value and g its gradient. Each is written for a scalar and a vector alike.
-#define SG_DETAIL_SCALAR_FUNCTION(Name, accepted, formula, da, db, dc)                                \
-  namespace detail::fn {                                                                              \
-  struct Name##_fn {                                                                                  \
-    static constexpr const char* name = #Name;                                                        \
-    static constexpr Takes takes = Takes::accepted;                                                   \
-    static constexpr Slope slopes[] = {slope_of(#da), slope_of(#db), slope_of(#dc)};                  \
-    template <int k>                                                                                  \
-    static constexpr bool scales = slopes[k].scales;                                                  \
-    template <class V>                                                                                \
-    SG_HOST_DEVICE SG_DETAIL_INLINE static V value(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) { \
-      [[maybe_unused]] const Literals<V> K;                                                           \
-      return static_cast<V>(formula);                                                                 \
-    }                                                                                                 \
-    template <int k, class V>                                                                         \
-    SG_HOST_DEVICE SG_DETAIL_INLINE static V gradient([[maybe_unused]] V g, [[maybe_unused]] V y,     \
-                                                      [[maybe_unused]] V a, [[maybe_unused]] V b,     \
-                                                      [[maybe_unused]] V c) {                         \
-      [[maybe_unused]] const Literals<V> K;                                                           \
-      if constexpr (k == 0) {                                                                         \
-        return da;                                                                                    \
-      } else if constexpr (k == 1) {                                                                  \
-        return db;                                                                                    \
-      } else {                                                                                        \
-        return dc;                                                                                    \
-      }                                                                                               \
-    }                                                                                                 \
-  };                                                                                                  \
+// Defines the scalar function `detail::fn::Name` of a, b and c, which must be listed in `core/formula.hpp`. After its
+// formula come the gradients of a, b and c, where y is the function's value and g its gradient. Each is one of
+//
+//   none                  zero
+//   passed                g itself
+//   plain(reads, formula)   a formula that gives zero for a g of zero, whatever else it meets
+//   scaled(reads, formula)  g times a slope, which might be NaN or infinite
+//
+// where `reads` is 0 or some of A | B | C | Y. A formula serves scalars and vectors. A gradient serves `Lazy` too, and
+// is then the rule for every higher order: so it must be right as a function, and not only in value, and it has
+// `pick` for `?:`.
+#define SG_DETAIL_SCALAR_FUNCTION(Name, accepted, formula, da, db, dc)                                          \
+  namespace detail::fn {                                                                                        \
+  struct Name##_fn {                                                                                            \
+    static constexpr const char* name = #Name;                                                                  \
+    static constexpr Function id = Function::Name;                                                              \
+    static constexpr Takes takes = Takes::accepted;                                                             \
+    static constexpr Slope slopes[] = {SG_DETAIL_SLOPE_##da, SG_DETAIL_SLOPE_##db, SG_DETAIL_SLOPE_##dc};       \
+    template <int k>                                                                                            \
+    static constexpr bool scales = slopes[k].scales;                                                            \
+    template <class V>                                                                                          \
+    SG_HOST_DEVICE SG_DETAIL_INLINE static V value(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {           \
+      [[maybe_unused]] const Literals<V> K;                                                                     \
+      return static_cast<V>(formula);                                                                           \
+    }                                                                                                           \
+    SG_DETAIL_ANY_CALLEE                                                                                        \
+    template <int k, class V>                                                                                   \
+    SG_HOST_DEVICE SG_DETAIL_INLINE static V gradient([[maybe_unused]] const V& g, [[maybe_unused]] const V& y, \
+                                                      [[maybe_unused]] const V& a, [[maybe_unused]] const V& b, \
+                                                      [[maybe_unused]] const V& c) {                            \
+      [[maybe_unused]] const Literals<V> K;                                                                     \
+      if constexpr (k == 0) {                                                                                   \
+        return SG_DETAIL_GRADIENT_##da;                                                                         \
+      } else if constexpr (k == 1) {                                                                            \
+        return SG_DETAIL_GRADIENT_##db;                                                                         \
+      } else {                                                                                                  \
+        return SG_DETAIL_GRADIENT_##dc;                                                                         \
+      }                                                                                                         \
+    }                                                                                                           \
+  };                                                                                                            \
   }
+
+// NOLINTBEGIN(readability-identifier-naming): the ends of these names are pasted
+// clang-format off
+#define SG_DETAIL_SLOPE_none {0, false, false}
+#define SG_DETAIL_SLOPE_passed {0, false, true}
+#define SG_DETAIL_SLOPE_plain(reads, formula) {reads, false, false}
+#define SG_DETAIL_SLOPE_scaled(reads, formula) {reads, true, false}
+// clang-format on
+#define SG_DETAIL_GRADIENT_none K(0)
+#define SG_DETAIL_GRADIENT_passed g
+#define SG_DETAIL_GRADIENT_plain(reads, formula) formula
+#define SG_DETAIL_GRADIENT_scaled(reads, formula) formula
+// NOLINTEND(readability-identifier-naming)
 
 // These also define the public function. Any argument may be a tensor, an expression or a number.
 
 #define SG_DETAIL_UNARY(Name, accepted, formula, da)                      \
-  SG_DETAIL_SCALAR_FUNCTION(Name, accepted, formula, da, K(0), K(0))      \
+  SG_DETAIL_SCALAR_FUNCTION(Name, accepted, formula, da, none, none)      \
   template <TensorLike A>                                                 \
   auto Name(A&& a) {                                                      \
     return detail::expression<detail::fn::Name##_fn>(std::forward<A>(a)); \
@@ -142,11 +157,11 @@ struct Literals {
   }
 
 #define SG_DETAIL_BINARY(Name, accepted, formula, da, db)          \
-  SG_DETAIL_SCALAR_FUNCTION(Name, accepted, formula, da, db, K(0)) \
+  SG_DETAIL_SCALAR_FUNCTION(Name, accepted, formula, da, db, none) \
   SG_DETAIL_BINARY_AS(Name, Name)
 
 #define SG_DETAIL_OPERATOR(symbol, Name, accepted, formula, da, db) \
-  SG_DETAIL_SCALAR_FUNCTION(Name, accepted, formula, da, db, K(0))  \
+  SG_DETAIL_SCALAR_FUNCTION(Name, accepted, formula, da, db, none)  \
   SG_DETAIL_BINARY_AS(operator symbol, Name)
 
 #define SG_DETAIL_TERNARY(Name, accepted, formula, da, db, dc)                                                    \

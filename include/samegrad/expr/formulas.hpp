@@ -1,4 +1,5 @@
-// Pieces of formulas that the table of functions shares, for a scalar or a vector.
+// Pieces of formulas that the table of functions shares, for a scalar or a vector. Those that derivatives use take a
+// `Lazy` too, or it has its own.
 #pragma once
 
 #include <concepts>
@@ -6,8 +7,41 @@
 
 #include "samegrad/backend/cpu/math.hpp"
 #include "samegrad/core/math.hpp"
+#include "samegrad/expr/lazy.hpp"
 
 namespace samegrad::detail::fn {
+
+using math::cos;
+using math::cosh;
+using math::erf;
+using math::exp;
+using math::fabs;
+using math::log;
+using math::log1p;
+using math::pow;
+using math::sin;
+using math::sinh;
+using math::sqrt;
+using math::tanh;
+
+/// `?:`, which a `Lazy` cannot overload.
+template <class Mask, class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V pick(Mask condition, V a, V b) {
+  return condition ? a : b;
+}
+
+/// The product, which is zero if either factor is, even beside NaN or infinity.
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V guarded(V a, V b) {
+  return a == 0 || b == 0 ? V{} : a * b;
+}
+
+/// a - b, and zero for two infinities that are equal.
+SG_DETAIL_ANY_CALLEE
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V difference(V a, V b) {
+  return pick(a == b && fabs(a) == splat<V>(__builtin_huge_val()), V{}, a - b);
+}
 
 /// Signed integers as unsigned ones, whose arithmetic wraps as PyTorch's does.
 template <class V>
@@ -105,25 +139,29 @@ SG_HOST_DEVICE SG_DETAIL_INLINE V floored_quotient(V a, V b) {
 }
 
 /// The standard normal distribution function, and its density.
+SG_DETAIL_ANY_CALLEE
 template <class V>
 SG_HOST_DEVICE SG_DETAIL_INLINE V normal_cdf(V x) {
-  return splat<V>(0.5) * (1 + math::erf(x * splat<V>(0.70710678118654752440)));
+  return splat<V>(0.5) * (1 + erf(x * splat<V>(0.70710678118654752440)));
 }
+SG_DETAIL_ANY_CALLEE
 template <class V>
 SG_HOST_DEVICE SG_DETAIL_INLINE V normal_pdf(V x) {
-  return splat<V>(0.39894228040143267794) * math::exp(splat<V>(-0.5) * x * x);
+  return splat<V>(0.39894228040143267794) * exp(splat<V>(-0.5) * x * x);
 }
 
 /// The approximation of `normal_cdf` by Hendrycks and Gimpel (2016), and its derivative.
+SG_DETAIL_ANY_CALLEE
 template <class V>
 SG_HOST_DEVICE SG_DETAIL_INLINE V approximate_cdf(V x) {
   return logistic(splat<V>(1.59576912160573071176) * x * (1 + splat<V>(0.044715) * x * x));
 }
+SG_DETAIL_ANY_CALLEE
 template <class V>
 SG_HOST_DEVICE SG_DETAIL_INLINE V approximate_pdf(V x) {
   const V cdf = approximate_cdf(x);
   const V bell = cdf * (1 - cdf);
-  return bell == 0 ? bell : bell * splat<V>(1.59576912160573071176) * (1 + splat<V>(3 * 0.044715) * x * x);
+  return pick(bell == 0, bell, bell * splat<V>(1.59576912160573071176) * (1 + splat<V>(3 * 0.044715) * x * x));
 }
 
 }  // namespace samegrad::detail::fn

@@ -9,6 +9,7 @@
 #include <span>
 #include <string_view>
 
+#include "samegrad/expr/tree.hpp"
 #include "samegrad/tensor/copies.hpp"
 
 namespace samegrad::detail {
@@ -21,7 +22,9 @@ using FusedKernel = void (*)(const void* constants, int device, const Shape& sha
 /// The properties of a tree (see `tree.hpp`).
 struct Program {
   const char* name;
+  const TreeNode* tree;
   const Kind* kind;
+  Dtype of_constants;
   std::size_t inputs;
   std::size_t constant_bytes;
   unsigned differentiable;
@@ -30,6 +33,18 @@ struct Program {
   unsigned (*reads)(unsigned wanted);
   FusedKernel backward;  // null if every gradient passes
 };
+
+/// Takes the next of a program's constants.
+SG_DETAIL_OUTLINE inline double next_constant(const Program& program, const std::byte*& constants) {
+  const auto take = [&](auto value) {
+    std::memcpy(&value, std::exchange(constants, constants + sizeof value), sizeof value);
+    return static_cast<double>(value);
+  };
+  if (program.of_constants == Dtype::float32) return take(float{});
+  if (program.of_constants == Dtype::float64) return take(double{});
+  if (program.of_constants == Dtype::int64) return take(std::int64_t{});
+  return program.of_constants == Dtype::int32 ? take(std::int32_t{}) : take(std::uint8_t{});
+}
 
 /// A tensor as an expression took it.
 struct Operand {
@@ -78,6 +93,34 @@ class FusedCall {
 
   List<const Array*> arrays() const { return {arrays_, program.inputs}; }
 
+  /// The tree, with each function before its arguments, and then its constants.
+  SG_DETAIL_OUTLINE void describe(Attributes& out) const {
+#define SG_DETAIL_NAME(name) #name "\0"
+    constexpr const char* names = SG_DETAIL_EACH_FUNCTION(SG_DETAIL_NAME) "user\0input\0constant";
+#undef SG_DETAIL_NAME
+    const auto* next = static_cast<const std::byte*>(constants);
+    for (int i = 0, open = 1; open > 0; open += program.tree[i++].arity - 1) {
+      const char* name = names;
+      for (int skipped = 0; skipped < static_cast<int>(program.tree[i].function); ++skipped)
+        name += std::strlen(name) + 1;
+      if (program.tree[i].function == Function::constant) {
+        out.add_number(name, next_constant(program, next));
+      } else {
+        out.add(name, {program.tree[i].arity});
+      }
+    }
+  }
+
+  /// Tells the observers that `op` has made `result` of the operands.
+  SG_DETAIL_OUTLINE void report(const AnyOp& op, const AnyTensor& result) const {
+    Attributes attributes;
+    op.describe(op.object, attributes);
+    describe(attributes);
+    const Variable* variables[max_fused + 1] = {handle_of(result).get()};
+    for (std::size_t i = 0; i < program.inputs; ++i) variables[1 + i] = operands[i].variable.get();
+    Observer::tell({op.name, attributes, {variables + 1, program.inputs}, {variables, 1}});
+  }
+
  private:
   const Array* arrays_[max_fused];
 };
@@ -86,18 +129,18 @@ class FusedNode final : public Node {
  public:
   /// `result` is null if the values were never stored, and then the program must not be `from_result`.
   FusedNode(const FusedCall& call, const Form& output, const Array* result)
-      : Node(call.program.name, output), program_(call.program), wanted_(call.wanted) {
+      : Node(call.program.name, output), program_(call.program) {
     std::memcpy(constants_, call.constants, program_.constant_bytes);
     edges.reserve(program_.inputs);
     for (std::size_t i = 0; i < program_.inputs; ++i) {
-      edges.push_back(has(wanted_, i) ? call.operands[i].variable->node : Ref<Node>{});
+      edges.push_back(has(call.wanted, i) ? call.operands[i].variable->node : Ref<Node>{});
     }
     reach = Reach::elementwise;
     if (program_.from_result) {
       save(*result);
       return;
     }
-    read_ = program_.reads(wanted_);
+    read_ = program_.reads(call.wanted);
     reserve_saved(static_cast<std::size_t>(std::popcount(read_)));
     for (std::size_t i = 0; i < program_.inputs; ++i) {
       if (has(read_, i)) save(unexposed(*call.arrays()[i]));
@@ -115,11 +158,15 @@ class FusedNode final : public Node {
       for (std::size_t i = 0; i < program_.inputs; ++i) pass.send(i, gradient);
       return;
     }
-    if ((wanted_ & ~program_.passes) != 0) run_kernel(pass);
+    unsigned wanted = 0;
+    for (std::size_t i = 0; i < program_.inputs; ++i) wanted |= pass.needs(i) ? 1U << i : 0;
+    if ((wanted & ~program_.passes) != 0) run_kernel(pass, wanted);
     for (std::size_t i = 0; i < program_.inputs; ++i) {
-      if (has(wanted_ & program_.passes, i)) pass.send(i, pass.grad());
+      if (has(wanted & program_.passes, i)) pass.send(i, pass.grad());
     }
   }
+
+  void vjp(Vjp& pass) override { pass.fused(program_, constants_, read_); }
 
  private:
   static bool has(unsigned set, std::size_t i) { return ((set >> i) & 1U) != 0; }
@@ -130,7 +177,7 @@ class FusedNode final : public Node {
     return {form.kind, form.shape, order, RowOutput::Rule::by_rows, form.axis};
   }
 
-  void run_kernel(Backward& pass) const {
+  void run_kernel(Backward& pass, unsigned wanted) const {
     const std::size_t count = program_.inputs;
     const Array* inputs[1 + max_fused] = {&pass.grad()};
     for (std::size_t i = 0, next = 0; i < count; ++i) inputs[1 + i] = has(read_, i) ? &saved(next++) : &no_array();
@@ -141,13 +188,13 @@ class FusedNode final : public Node {
     std::vector<RowOutput> outputs;
     outputs.reserve(count);
     for (std::size_t i = 0; i < count; ++i) {
-      if (!has(wanted_ & ~program_.passes, i)) continue;
+      if (!has(wanted & ~program_.passes, i)) continue;
       std::size_t j = 0;
       while (j < outputs.size() && edges[input_of[j]] != edges[i]) ++j;
       output_of[i] = j;
       if (j < outputs.size()) continue;
       input_of[j] = i;
-      outputs.push_back(gradient_output(pass, j == 0 && (wanted_ & program_.passes) == 0));
+      outputs.push_back(gradient_output(pass, j == 0 && (wanted & program_.passes) == 0));
     }
 
     std::vector<Array> gradients(outputs.size());
@@ -156,7 +203,7 @@ class FusedNode final : public Node {
         [&](int device, const Shape& shape, std::span<Strided> given) {
           Operands operands;
           for (std::size_t i = 0; i < count; ++i) {
-            operands.add(has(wanted_ & ~program_.passes, i) ? given[output_of[i]] : strided_as(no_array(), shape));
+            operands.add(has(wanted & ~program_.passes, i) ? given[output_of[i]] : strided_as(no_array(), shape));
           }
           for (const Strided& input : given.subspan(outputs.size())) operands.add(input);
           program_.backward(constants_, device, shape, operands.all());
@@ -165,7 +212,6 @@ class FusedNode final : public Node {
   }
 
   const Program& program_;
-  unsigned wanted_;
   unsigned read_ = 0;
   alignas(8) std::byte constants_[8 * max_fused];
 };
@@ -175,9 +221,11 @@ SG_DETAIL_OUTLINE inline AnyTensor evaluate(const FusedCall& call, FusedKernel f
                               [&](int device, const Shape& shape, std::span<Strided> operands) {
                                 forward(call.constants, device, shape, operands);
                               });
-  if (call.wanted == 0) return AnyTensor(std::move(result));
-  Ref<Node> node = make_ref<FusedNode>(call, result, &result);
-  return AnyTensor(std::move(result), std::move(node));
+  Ref<Node> node;
+  if (call.wanted != 0) node = make_ref<FusedNode>(call, result, &result);
+  AnyTensor out(std::move(result), std::move(node));
+  if (Observer::any()) call.report(Op{call.program.name}, out);
+  return out;
 }
 
 /// Writes the expression over `target`, which is `writable`.

@@ -13,31 +13,33 @@
 namespace samegrad {
 
 // clang-format off
-SG_DETAIL_OPERATOR(+, add, numbers, wrapping(a) + wrapping(b), g, g)
-SG_DETAIL_OPERATOR(-, sub, numbers, wrapping(a) - wrapping(b), g, -g)
-SG_DETAIL_OPERATOR(*, mul, numbers, wrapping(a) * wrapping(b), g * b, g * a)
+SG_DETAIL_OPERATOR(+, add, numbers, wrapping(a) + wrapping(b), passed, passed)
+SG_DETAIL_OPERATOR(-, sub, numbers, wrapping(a) - wrapping(b), passed, plain(0, -g))
+SG_DETAIL_OPERATOR(*, mul, numbers, wrapping(a) * wrapping(b), scaled(B, g * b), scaled(A, g * a))
 /// Integers have `floor_divide`.
-SG_DETAIL_OPERATOR(/, div, floats, a / b, g / b, -g * (y / b))
-SG_DETAIL_UNARY(neg, numbers, -wrapping(a), -g)
+SG_DETAIL_OPERATOR(/, div, floats, a / b, scaled(B, g / b), scaled(B | Y, -g * (y / b)))
+SG_DETAIL_SCALAR_FUNCTION(guarded, floats, guarded(a, b), plain(B, guarded(g, b)), plain(A, guarded(g, a)), none)
+SG_DETAIL_UNARY(neg, numbers, -wrapping(a), plain(0, -g))
 
-SG_DETAIL_OPERATOR(==, eq, any_to_bool, a == b ? K(1) : K(0), K(0), K(0))
-SG_DETAIL_OPERATOR(!=, ne, any_to_bool, a != b ? K(1) : K(0), K(0), K(0))
-SG_DETAIL_OPERATOR(<, lt, any_to_bool, a < b ? K(1) : K(0), K(0), K(0))
-SG_DETAIL_OPERATOR(<=, le, any_to_bool, a <= b ? K(1) : K(0), K(0), K(0))
-SG_DETAIL_OPERATOR(>, gt, any_to_bool, a > b ? K(1) : K(0), K(0), K(0))
-SG_DETAIL_OPERATOR(>=, ge, any_to_bool, a >= b ? K(1) : K(0), K(0), K(0))
+SG_DETAIL_OPERATOR(==, eq, any_to_bool, a == b ? K(1) : K(0), none, none)
+SG_DETAIL_OPERATOR(!=, ne, any_to_bool, a != b ? K(1) : K(0), none, none)
+SG_DETAIL_OPERATOR(<, lt, any_to_bool, a < b ? K(1) : K(0), none, none)
+SG_DETAIL_OPERATOR(<=, le, any_to_bool, a <= b ? K(1) : K(0), none, none)
+SG_DETAIL_OPERATOR(>, gt, any_to_bool, a > b ? K(1) : K(0), none, none)
+SG_DETAIL_OPERATOR(>=, ge, any_to_bool, a >= b ? K(1) : K(0), none, none)
 
-SG_DETAIL_BINARY(logical_and, bools, a != 0 && b != 0 ? K(1) : K(0), K(0), K(0))
-SG_DETAIL_BINARY(logical_or, bools, a != 0 || b != 0 ? K(1) : K(0), K(0), K(0))
-SG_DETAIL_BINARY(logical_xor, bools, (a != 0) != (b != 0) ? K(1) : K(0), K(0), K(0))
-SG_DETAIL_UNARY(logical_not, bools, a == 0 ? K(1) : K(0), K(0))
+SG_DETAIL_BINARY(logical_and, bools, a != 0 && b != 0 ? K(1) : K(0), none, none)
+SG_DETAIL_BINARY(logical_or, bools, a != 0 || b != 0 ? K(1) : K(0), none, none)
+SG_DETAIL_BINARY(logical_xor, bools, (a != 0) != (b != 0) ? K(1) : K(0), none, none)
+SG_DETAIL_UNARY(logical_not, bools, a == 0 ? K(1) : K(0), none)
 SG_DETAIL_BINARY_AS(operator&&, logical_and)
 SG_DETAIL_BINARY_AS(operator&, logical_and)
 SG_DETAIL_BINARY_AS(operator||, logical_or)
 SG_DETAIL_BINARY_AS(operator|, logical_or)
 SG_DETAIL_BINARY_AS(operator^, logical_xor)
 
-SG_DETAIL_SCALAR_FUNCTION(where, numbers, a != 0 ? b : c, K(0), a != 0 ? g : K(0), a != 0 ? K(0) : g)
+SG_DETAIL_SCALAR_FUNCTION(where, numbers, a != 0 ? b : c, none, plain(A, pick(a != 0, g, K(0))),
+                          plain(A, pick(a != 0, K(0), g)))
 // clang-format on
 
 namespace detail {

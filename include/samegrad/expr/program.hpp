@@ -27,12 +27,23 @@ void fused_kernel(const void* constants, int device, const Shape& shape, std::sp
 template <class Tree, class C, class D>
 inline constexpr FusedKernel forward_kernel = &fused_kernel<ForwardFunctor<Tree, C>, D>;
 
+template <class Tree, class C, class D>
+struct ListedTree {
+  TreeNode nodes[Tree::nodes]{};
+  constexpr ListedTree() { Tree::template list<C, D>(nodes); }
+};
+
+template <class Tree, class C, class D>
+inline constexpr ListedTree<Tree, C, D> listed_tree{};
+
 /// `stored` says whether the result will exist in memory, for backward to read.
 template <class Tree, class C, class D, bool stored>
 constexpr Program make_program() {
   using T = typename Tree::Result;
-  Program program{Tree::Function::name,
+  Program program{Tree::Outermost::name,
+                  listed_tree<Tree, C, D>.nodes,
                   kind_of<T, D>,
+                  dtype_of<C>,
                   Tree::inputs,
                   Tree::constants * sizeof(C),
                   Tree::differentiable,
@@ -42,7 +53,7 @@ constexpr Program make_program() {
                   nullptr};
   if constexpr (Tree::differentiable != 0 && stored && Tree::needs_only_result) {
     program.from_result = true;
-    program.backward = &fused_kernel<BackwardFromResultFunctor<typename Tree::Function, T>, D>;
+    program.backward = &fused_kernel<BackwardFromResultFunctor<typename Tree::Outermost, T>, D>;
   } else if constexpr (Tree::differentiable != 0) {
     program.reads = &Tree::reads;
     if constexpr (Tree::passes != Tree::differentiable) program.backward = &fused_kernel<BackwardFunctor<Tree, C>, D>;

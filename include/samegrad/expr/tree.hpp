@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "samegrad/core/elementwise.hpp"
+#include "samegrad/core/formula.hpp"
 
 namespace samegrad::detail {
 
@@ -19,6 +20,13 @@ struct Slope {
   unsigned reads = 0;   // bit k: argument k
   bool scales = false;  // it multiplies the incoming gradient, and so could turn a zero into NaN
   bool is_identity = false;
+};
+
+/// A tree as data: its nodes, each before its arguments.
+struct TreeNode {
+  Function function;
+  int arity;
+  const UserKernel* user;
 };
 
 template <class... A, class... B, class... C>
@@ -32,12 +40,19 @@ struct Absent {
   static constexpr unsigned differentiable = 0, passes = 0;
 
   static constexpr unsigned reads(unsigned /*wanted*/) { return 0; }
+  template <class W, class D>
+  static constexpr void list(TreeNode* /*out*/) {}
 };
 
 /// A number.
 struct Constant : Absent {
   using Shallow = Constant;
   static constexpr int constants = 1, nodes = 1;
+
+  template <class W, class D>
+  static constexpr void list(TreeNode* out) {
+    *out = {Function::constant, 0, nullptr};
+  }
 
   template <int i, int c, int n, class V, class C>
   SG_HOST_DEVICE SG_DETAIL_INLINE static void forward(const V* /*in*/, const C* constant, V* v) {
@@ -53,6 +68,11 @@ struct Input : Absent {
   static constexpr int inputs = 1, nodes = 1;
   static constexpr unsigned differentiable = Floating<T> ? 1 : 0, passes = differentiable;
 
+  template <class W, class D>
+  static constexpr void list(TreeNode* out) {
+    *out = {Function::input, 0, nullptr};
+  }
+
   template <int i, int c, int n, class V, class C>
   SG_HOST_DEVICE SG_DETAIL_INLINE static void forward(const V* in, const C* /*constant*/, V* v) {
     v[n] = in[i];
@@ -64,6 +84,7 @@ struct Input : Absent {
 };
 
 /// The gradient of argument k of `F`. An incoming zero gives zero, so that a branch not taken cannot make NaN.
+/// That test is not part of the function, and must not be differentiated: see `derivatives/functions.hpp`.
 template <class F, int k, class V>
 SG_HOST_DEVICE SG_DETAIL_INLINE V chain(V g, V y, V a, V b, V c) {
   const V gradient = F::template gradient<k>(g, y, a, b, c);
@@ -77,7 +98,7 @@ SG_HOST_DEVICE SG_DETAIL_INLINE V chain(V g, V y, V a, V b, V c) {
 /// The scalar function `F` of up to three subtrees, with a result of dtype `T`.
 template <class F, class T, class A, class B = Absent, class C = Absent>
 struct Apply {
-  using Function = F;
+  using Outermost = F;
   using Result = T;
   using Inputs = decltype(joined(typename A::Inputs{}, typename B::Inputs{}, typename C::Inputs{}));
   /// What stands for this tree once it has been evaluated.
@@ -114,6 +135,15 @@ struct Apply {
   // Where the arguments' values are, from this node's. An absent one repeats the first.
   static constexpr int second = B::nodes > 0 ? 1 + A::nodes : 1;
   static constexpr int third = C::nodes > 0 ? 1 + A::nodes + B::nodes : 1;
+
+  template <class W, class D>
+  static constexpr void list(TreeNode* out) {
+    *out = {F::id, 1 + (B::nodes > 0) + (C::nodes > 0), nullptr};
+    if constexpr (F::id == Function::user) out->user = &F::template Kernel<W, D>::value;
+    A::template list<W, D>(out + 1);
+    B::template list<W, D>(out + second);
+    C::template list<W, D>(out + third);
+  }
 
   template <int i, int c, int n, class V, class S>
   SG_HOST_DEVICE SG_DETAIL_INLINE static void forward(const V* in, const S* constant, V* v) {

@@ -3,6 +3,7 @@
 
 #include <utility>
 
+#include "samegrad/core/type_name.hpp"
 #include "samegrad/expr/apply.hpp"
 
 SG_DETAIL_BEGIN_CALLING_USER
@@ -10,9 +11,56 @@ SG_DETAIL_BEGIN_CALLING_USER
 namespace samegrad {
 namespace detail {
 
+/// A `UserFunction` by itself: its value if `k` is -1, and otherwise its derivative by that argument.
+template <class U, class W>
+struct UserCall {
+  using Compute = W;
+  using Inputs = Types<W, W, W>;
+  using Outputs = Types<W>;
+  static constexpr bool simd = false;
+
+  int k;
+
+  SG_HOST_DEVICE void operator()(const W* in, W* out) const {
+    out[0] = k < 0    ? U::template call<-1>(in[0], in[1], in[2])
+             : k == 0 ? U::template call<0>(in[0], in[1], in[2])
+             : k == 1 ? U::template call<1>(in[0], in[1], in[2])
+                      : U::template call<2>(in[0], in[1], in[2]);
+  }
+
+  template <class D>
+  static void run(int k, int device, const Shape& shape, std::span<Strided> operands) {
+    map(Exec<D>{device}, UserCall{k}, shape, operands);
+  }
+};
+
+template <class F, int arity>
+struct UserFunction;
+
+/// A class, so that a chain of derivatives may come back to its start.
+template <class F, int arity, class W, class D>
+struct UserKernelOf {
+  static const UserKernel value;
+
+  static constexpr const UserKernel* derivative() {
+    if constexpr (arity == 1 && requires { typename F::Derivative; }) {
+      return &UserKernelOf<typename F::Derivative, 1, W, D>::value;
+    } else {
+      return nullptr;
+    }
+  }
+};
+
+template <class F, int arity, class W, class D>
+const UserKernel UserKernelOf<F, arity, W, D>::value{&UserCall<UserFunction<F, arity>, W>::template run<D>,
+                                                     &signature_naming<F>, derivative()};
+
 template <class F, int arity>
 struct UserFunction {
   static constexpr const char* name = "elementwise";
+  static constexpr Function id = Function::user;
+  template <class W, class D>
+  using Kernel = UserKernelOf<F, arity, W, D>;
   static constexpr Takes takes = Takes::floats;
   static constexpr Slope slope{(1U << arity) - 1, true, false};
   static constexpr Slope slopes[] = {slope, slope, slope};
@@ -59,7 +107,8 @@ struct UserFunction {
 
 /// Your own function of one to three floating-point tensors or numbers. `F` has the static `SG_HOST_DEVICE` members
 /// `value(x)` and `derivative(x)`; or `value(a, b, ...)` and `derivative(int argument, a, b, ...)`. They are called
-/// with floats, or with doubles for double tensors.
+/// with floats, or with doubles for double tensors. For higher derivatives, a function of one argument names the
+/// struct of its derivative as `using Derivative`.
 template <class F, class... X>
 requires detail::Arguments<X...>
 auto elementwise(X&&... x) {

@@ -11,6 +11,7 @@
 #include "samegrad/nn/embedding.hpp"
 #include "samegrad/nn/layers.hpp"
 #include "samegrad/ops/attention.hpp"
+#include "samegrad/tensor/recompute.hpp"
 
 namespace samegrad {
 namespace models {
@@ -24,6 +25,8 @@ struct GptOptions {
   std::int64_t width = 768;
   /// Of the embeddings, the attention weights and each block's two branches, while training.
   double dropout = 0;
+  /// Keeps only each block's input for the backward pass, which runs the block again.
+  bool recompute = false;
 };
 
 }  // namespace models
@@ -153,7 +156,10 @@ struct Gpt final {
     }
     const double dropout_p = mode.training ? options.dropout : 0;
     Activation<P, D> x = dropout(wte(tokens) + cast<Compute<P>>(wpe.weight.narrow(0, 0, tokens.size(1))), dropout_p);
-    for (const auto& block : h) x = block(x, dropout_p);
+    for (const auto& block : h) {
+      const auto run = [&block, dropout_p](const Activation<P, D>& input) { return block(input, dropout_p); };
+      x = options.recompute ? recompute(run, x) : run(x);
+    }
     return ln_f(x);
   }
 

@@ -92,7 +92,7 @@ class AnyLayer final {
     template <class X>
     Value call(const X& x) {
       if constexpr (std::same_as<X, Value> ? takes_values : takes_indices) {
-        return layer.forward(x);
+        return layer(x);
       } else {
         detail::fail(detail::class_name(signature()), "this layer does not take a tensor of ",
                      dtype_of<detail::ElementOf<X>>);

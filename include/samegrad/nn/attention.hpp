@@ -150,7 +150,7 @@ class MultiheadAttention final {
   /// `SG_MODULE`'s call operator cannot take options in braces.
   std::pair<Value, Value> operator()(const Value& query, const Value& key, const Value& value,
                                      const CallOptions& call) const {
-    return forward(query, key, value, call);
+    return detail::call_forward(*this, query, key, value, call);
   }
 
   std::string extra_repr() const {

@@ -13,11 +13,6 @@
 
 namespace samegrad::detail {
 
-template <class M>
-const char* signature_naming() {
-  return __PRETTY_FUNCTION__;
-}
-
 /// Adds all that `member` holds to `out`, under `name`.
 template <class X>
 void collect(Inventory& out, std::string_view name, const X& member) {

@@ -113,7 +113,7 @@ struct ConvTranspose2d final {
                   const ConvTranspose2dOptions& chosen = {})
       : options{chosen.stride, chosen.padding, chosen.output_padding, chosen.groups, chosen.dilation},
         weight(detail::new_filters<P, D>("ConvTranspose2d", inputs.value, outputs.value, kernel,
-                                         detail::reversed(options))),
+                                         detail::forward_options(options))),
         bias(detail::new_parameter<P, D>("ConvTranspose2d", outputs.value, chosen.bias)),
         in_channels(inputs.value),
         out_channels(outputs.value),

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "samegrad/core/type_name.hpp"
 #include "samegrad/nn/parameter.hpp"
 #include "samegrad/nn/restore.hpp"
 
@@ -17,19 +18,6 @@ SG_DETAIL_OUTLINE inline std::string_view take_name(std::string_view& names) {
   names.remove_prefix(names.find_first_not_of(", "));
   const std::string_view name = names.substr(0, names.find_first_of(", "));
   names.remove_prefix(name.size());
-  return name;
-}
-
-/// "Linear", from a function signature that ends in "M = samegrad::nn::Linear<float, samegrad::Cpu>]".
-inline std::string class_name(std::string_view signature) {
-  std::string name;
-  int depth = 0;
-  for (const char c : signature.substr(signature.find("= ") + 2)) {
-    depth += c == '<' ? 1 : 0;
-    if (depth == 0 && c == ':') name.clear();
-    if (depth == 0 && c != ':' && c != ']') name += c;
-    depth -= c == '>' ? 1 : 0;
-  }
   return name;
 }
 

@@ -9,17 +9,13 @@
 #include <vector>
 
 #include "samegrad/nn/collect.hpp"
+#include "samegrad/nn/forward_hooks.hpp"
 #include "samegrad/nn/members.hpp"
 #include "samegrad/nn/parameter_list.hpp"
 #include "samegrad/nn/weight_type.hpp"
 
 namespace samegrad {
 namespace detail {
-
-template <class M, class... Args>
-decltype(auto) call_forward(M& module, Args&&... args) {
-  return module.forward(std::forward<Args>(args)...);
-}
 
 /// A module's parameters, or its floating buffers.
 template <bool parameters, class M>
@@ -37,7 +33,7 @@ auto tensors_of(const M& module) {
 }  // namespace samegrad
 
 /// Makes the enclosing struct a module, given the names of all its data members. It gains:
-///  - `operator()`, which calls `forward`;
+///  - `operator()`, which calls `forward`, and `register_forward_hook(hook)`, which gives an `nn::ForwardHook`;
 ///  - `parameters()`, `named_parameters()`, `buffers()`, `named_buffers()`, `zero_grad()` and `requires_grad_(bool)`;
 ///  - `state_dict()` and `load_state_dict(state, {.strict = true})`;
 ///  - `train(bool)` and `eval()`, which set every `nn::Mode` inside;
@@ -79,6 +75,10 @@ auto tensors_of(const M& module) {
   template <class SamegradItem>                                                                                      \
   decltype(auto) operator()(std::initializer_list<SamegradItem> samegrad_list) const {                               \
     return ::samegrad::detail::call_forward(*this, std::vector<SamegradItem>(samegrad_list));                        \
+  }                                                                                                                  \
+  template <class SamegradHook>                                                                                      \
+  ::samegrad::nn::ForwardHook register_forward_hook(SamegradHook samegrad_hook) const {                              \
+    return {*this, std::move(samegrad_hook)};                                                                        \
   }                                                                                                                  \
   SG_DETAIL_MODULE_TENSORS(parameters, true)                                                                         \
   SG_DETAIL_MODULE_TENSORS(buffers, false)                                                                           \

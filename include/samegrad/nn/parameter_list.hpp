@@ -89,7 +89,7 @@ SG_DETAIL_OUTLINE nn::ParameterList<T, D> list_of(std::type_identity<Tensor<T, D
     const Kind& kind = *variable->array.kind;
     const auto place = std::lower_bound(seen.begin(), seen.end(), variable, std::less<>{});
     if (is_parameter != parameters || !is_floating(kind.dtype) || (place != seen.end() && *place == variable)) continue;
-    if (kind.dtype != dtype_of<T> || kind.on->is_host != Runtime<D>::is_host) {
+    if (kind.dtype != dtype_of<T> || kind.on->id != Runtime<D>::id) {
       fail(parameters ? "parameters" : "buffers", "\"", name, "\" is ", kind.dtype, " on ", kind.on->name,
            " in a module of ", dtype_of<T>, " on ", D::name, "; ask each part for its own");
     }

@@ -58,7 +58,9 @@ class Recurrent final {
   std::pair<Value, State> forward(const Value& x, const State& state) const { return run(x, &state); }
   std::pair<Value, State> forward(const Value& x) const { return run(x, nullptr); }
   /// Lets a state be written in braces: `lstm(x, {h, c})`.
-  std::pair<Value, State> operator()(const Value& x, const State& state) const { return forward(x, state); }
+  std::pair<Value, State> operator()(const Value& x, const State& state) const {
+    return detail::call_forward(*this, x, state);
+  }
 
   /// The weights of one layer, and of its backward direction if that is 1.
   Cell& cell(std::int64_t layer, std::int64_t direction = 0) {

@@ -181,7 +181,7 @@ struct RecurrentCell final {
   State forward(const Value& x, const State& state) const { return run(x, &state); }
   State forward(const Value& x) const { return run(x, nullptr); }
   /// Lets a state be written in braces: `cell(x, {h, c})`.
-  State operator()(const Value& x, const State& state) const { return forward(x, state); }
+  State operator()(const Value& x, const State& state) const { return detail::call_forward(*this, x, state); }
 
   std::string extra_repr() const {
     return detail::text(input_size(), ", ", hidden_size(), detail::unless_usual("bias", bias_ih.defined(), true));

@@ -59,7 +59,7 @@ class Sequential final {
 
   Value forward(const Value& x) const { return run_from(0, x); }
   /// For when the first layer is an `Embedding` or its like.
-  Value forward(const Tensor<std::int64_t, D>& indices) const { return run_from(1, (*this)[0].forward(indices)); }
+  Value forward(const Tensor<std::int64_t, D>& indices) const { return run_from(1, (*this)[0](indices)); }
 
   std::int64_t size() const { return std::ssize(layers_); }
   bool empty() const { return layers_.empty(); }
@@ -107,7 +107,7 @@ class Sequential final {
   }
 
   Value run_from(std::int64_t first, Value x) const {
-    for (auto layer = begin() + first; layer != end(); ++layer) x = layer->forward(x);
+    for (auto layer = begin() + first; layer != end(); ++layer) x = (*layer)(x);
     return x;
   }
 

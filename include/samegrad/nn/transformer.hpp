@@ -66,18 +66,17 @@ class TransformerEncoderLayer final {
     const Value x = norm1(src + attend(src, call));
     return norm2(x + feed_forward(x));
   }
-  Value operator()(const Value& src, const CallOptions& call) const { return forward(src, call); }
+  Value operator()(const Value& src, const CallOptions& call) const { return detail::call_forward(*this, src, call); }
 
  private:
   Value drop(const Value& x) const { return dropout(x, options.dropout, mode.training); }
 
   Value attend(const Value& x, const CallOptions& call) const {
-    return drop(self_attn
-                    .forward(x, x, x,
-                             {.key_padding_mask = call.src_key_padding_mask,
-                              .need_weights = false,
-                              .attn_mask = call.src_mask,
-                              .is_causal = call.is_causal})
+    return drop(self_attn(x, x, x,
+                          {.key_padding_mask = call.src_key_padding_mask,
+                           .need_weights = false,
+                           .attn_mask = call.src_mask,
+                           .is_causal = call.is_causal})
                     .first);
   }
 
@@ -105,10 +104,12 @@ struct TransformerEncoder final {
   }
 
   Activation<P, D> forward(Activation<P, D> x, const CallOptions& call = {}) const {
-    for (const auto& layer : layers) x = layer.forward(x, call);
+    for (const auto& layer : layers) x = layer(x, call);
     return norm ? norm->forward(x) : x;
   }
-  Activation<P, D> operator()(const Activation<P, D>& x, const CallOptions& call) const { return forward(x, call); }
+  Activation<P, D> operator()(const Activation<P, D>& x, const CallOptions& call) const {
+    return detail::call_forward(*this, x, call);
+  }
 };
 
 }  // namespace samegrad::nn

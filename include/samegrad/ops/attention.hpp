@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "samegrad/ops/attention_blocks.hpp"
+#include "samegrad/ops/attention_rule.hpp"
 
 namespace samegrad {
 
@@ -80,6 +81,32 @@ inline RowOutput new_heads(const AttentionPlan& plan, const Array& like, Index h
   return batch_of(like.shape) == plan.batch ? out.in_order(with_fastest(like.order(), like.rank() - 1)) : out;
 }
 
+/// Of a query, a key, a value and two optional masks, all of which it saves.
+template <class W, class D>
+struct Attention : Op {
+  AttentionPlan plan;
+
+  void describe(Attributes& out) const {
+    out.add_number("scale", plan.scale);
+    out.add_number("dropout_p", plan.dropout);
+    out.add("is_causal, true_hides", {plan.causal ? 1 : 0, plan.true_hides ? 1 : 0});
+  }
+  void vjp(Vjp& pass) const { attention_vjp(pass, plan, attention_kernels<W, D>); }
+
+  void backward(Backward& pass) const {
+    const auto saved = [&](std::size_t i) { return head_rows(plan, pass.saved(i)); };
+    const Shape scores = with_matrix(plan.batch, plan.queries, plan.keys);
+    auto gradients = over_rows(name, {saved(0), saved(1), saved(2), saved(3), saved(4), head_rows(plan, pass.grad())},
+                               {new_heads(plan, pass.saved(0), plan.queries, plan.key_width).when(pass.needs(0)),
+                                new_heads(plan, pass.saved(1), plan.keys, plan.key_width).when(pass.needs(1)),
+                                new_heads(plan, pass.saved(2), plan.keys, plan.value_width).when(pass.needs(2)),
+                                new_rows(pass.grad().kind, scores, plan.axis).when(pass.needs(3) || pass.needs(4))},
+                               [&](const Shard& shard) { AttentionBlocks<W, D>::run(plan, shard, true); });
+    pass.send(4, gradients[3]);
+    for (std::size_t i = 0; i < gradients.size(); ++i) pass.send(i, std::move(gradients[i]));
+  }
+};
+
 template <class W, class D>
 SG_DETAIL_OUTLINE AnyTensor record_attention(const AnyTensor& query, const AnyTensor& key, const AnyTensor& value,
                                              AttentionMasks masks, const AttentionOptions& options) {
@@ -95,20 +122,8 @@ SG_DETAIL_OUTLINE AnyTensor record_attention(const AnyTensor& query, const AnyTe
   const Array y = over_rows(attention_op, {heads(q), heads(k), heads(v), heads(m), heads(n)},
                             new_heads(plan, q, plan.queries, plan.value_width),
                             [&](const Shard& shard) { AttentionBlocks<W, D>::run(plan, shard, false); });
-  return record(
-      attention_op, y, {query, key, value, masks.first, masks.second}, {q, k, v, m, n}, [plan](Backward& pass) {
-        const auto saved = [&](std::size_t i) { return head_rows(plan, pass.saved(i)); };
-        const Shape scores = with_matrix(plan.batch, plan.queries, plan.keys);
-        auto gradients =
-            over_rows(attention_op, {saved(0), saved(1), saved(2), saved(3), saved(4), head_rows(plan, pass.grad())},
-                      {new_heads(plan, pass.saved(0), plan.queries, plan.key_width).when(pass.needs(0)),
-                       new_heads(plan, pass.saved(1), plan.keys, plan.key_width).when(pass.needs(1)),
-                       new_heads(plan, pass.saved(2), plan.keys, plan.value_width).when(pass.needs(2)),
-                       new_rows(pass.grad().kind, scores, plan.axis).when(pass.needs(3) || pass.needs(4))},
-                      [&](const Shard& shard) { AttentionBlocks<W, D>::run(plan, shard, true); });
-        pass.send(4, gradients[3]);
-        for (std::size_t i = 0; i < gradients.size(); ++i) pass.send(i, std::move(gradients[i]));
-      });
+  return record(Attention<W, D>{{attention_op}, plan}, y, {query, key, value, masks.first, masks.second},
+                {q, k, v, m, n});
 }
 
 /// A mask in a dtype that the kernels for scores of dtype `W` read.

@@ -7,6 +7,7 @@
 
 #include "samegrad/backend/portable/batch_norm.hpp"
 #include "samegrad/ops/arguments.hpp"
+#include "samegrad/ops/normalization.hpp"
 
 namespace samegrad {
 
@@ -105,7 +106,7 @@ std::pair<Array, Array> prepare_channels(const BatchNormArguments& args, const A
   const Exec<D> on{x.device};
   if (updates && batches.defined()) {
     check_same_device(op, x, batches);
-    batches.mark_written();
+    writable(op, args.batches).mark_written();
     for_each(on, 1, CountBatch{batches.data<std::int64_t>(), Runtime<D>::fault_flag()});
   }
   std::pair out{new_array(scratch_kind<W, D>, x.device, shape), new_array(scratch_kind<double, D>, x.device, shape)};
@@ -152,14 +153,64 @@ Array send_channel_gradients(Backward& pass, const Array& sums, const Array& for
   return backward;
 }
 
-/// Saved: the input, and the two results of `prepare_channels`.
+/// Gives each element the sum over its channel in its own shard. It is its own transpose.
+struct ShardSum : Op {
+  Array apply(const Array& x, const Form& result, const Array& /*saved*/) const {
+    const Array placed = placed_as(name, x, result);
+    return over_rows(name, {rows(placed, result.axis)}, new_rows(x.kind, x.shape, result.axis), [&](const Shard& s) {
+      const Array& in = s.in(0);
+      const Array sums = new_array(in.kind, s.device, channel_shape(in.shape));
+      std::array operands{strided_as(sums, in.shape), in.strided()};
+      in.kind->sum(s.device, in.shape, ((1U << in.rank()) - 1) & ~2U, operands);
+      copy_into(s.out(), sums);
+    });
+  }
+  Array transpose(const Array& g, const Form& /*input*/, const Array& saved) const { return apply(g, g, saved); }
+};
+
+SG_DETAIL_COLD inline void batch_norm_vjp(Vjp& pass, bool training, double eps) {
+  const Array& input = pass.saved(0);
+  const Array& statistics = pass.saved(2);
+  const Shape channels = channel_shape(input.shape);
+  const Lazy x = pass.input(0, 0);
+  const Lazy dy = weighted_gradient(pass, 3);
+  if (!training) {
+    const auto row = [&](Index i) {
+      return Lazy(AnyTensor(reshaped("batch_norm", narrowed(statistics, 1, i, 1), channels)));
+    };
+    pass.send(0, dy * row(2));
+    return send_channel_gradients(pass, (x - row(1)) * row(2));
+  }
+  const auto in_shard = [&](const Lazy& values) {
+    const ShardSum op{{"batch_norm"}};
+    const AnyTensor terms = pass.evaluate(values);
+    return Lazy(record(op, op.apply(array_of(terms), input, {}), {terms}));
+  };
+  const auto mean = [&](const Lazy& values) {
+    if (statistics.shape[0] == 1) return mean_to(pass, values, input.shape, channels);
+    const Lazy fixed = AnyTensor(input);
+    return in_shard(values) / in_shard(ties(fixed, fixed));
+  };
+  const Normalization rule(pass, x, dy, mean, eps);
+  pass.send(0, rule.dx);
+  send_channel_gradients(pass, rule.y);
+}
+
+/// Saves the input, the two results of `prepare_channels`, and the weight.
 template <class T, class D>
-struct BatchNormGradient {
+struct BatchNorm : Op {
   using W = Wide<T>;
 
   bool training;
+  double eps;
 
-  void operator()(Backward& pass) const {
+  void describe(Attributes& out) const {
+    out.add("training", {training ? 1 : 0});
+    out.add_number("eps", eps);
+  }
+  void vjp(Vjp& pass) const { batch_norm_vjp(pass, training, eps); }
+
+  void backward(Backward& pass) const {
     const char* op = "batch_norm";
     const Array& x = pass.saved(0);
     const Array& forward = pass.saved(1);
@@ -213,8 +264,9 @@ SG_DETAIL_OUTLINE Tensor<T, D> record_batch_norm(const BatchNormArguments& args)
                      x.shape[1]);
       });
   if (args.options.training && input.is_whole()) note_rows_mixed(y);
-  return Tensor<T, D>(record("batch_norm", y, {args.input, args.weight, args.bias}, {x, coefficients, statistics},
-                             BatchNormGradient<T, D>{args.options.training}));
+  return Tensor<T, D>(record(BatchNorm<T, D>{{"batch_norm"}, args.options.training, args.options.eps}, y,
+                             {args.input, args.weight, args.bias},
+                             {x, coefficients, statistics, array_or_none(args.weight)}));
 }
 
 }  // namespace detail

@@ -82,13 +82,13 @@ Array conv_input_gradient(const char* op, const ConvShape& shape, const Array& d
   });
 }
 
-/// Sends the weight, which is input 1, its gradient; and the bias, input 2, if `with_bias`.
+/// The partial gradients of filters of the shape `w`, and of the bias if `with_bias`.
 template <class T, class D>
-void send_filter_gradients(const char* op, Backward& pass, const ConvShape& shape, const Array& x, const Array& dy,
-                           bool with_bias, bool was_f16 = false) {
+std::array<Array, 2> filter_gradients(const char* op, const ConvShape& shape, const Shape& w, const Array& x,
+                                      const Array& dy, bool with_bias, bool was_f16 = false) {
   if constexpr (std::same_as<T, f16>) {
     if (x.is_split() || dy.is_split()) {
-      return send_filter_gradients<float, D>(op, pass, shape, widened_array(x), widened_array(dy), with_bias, true);
+      return filter_gradients<float, D>(op, shape, w, widened_array(x), widened_array(dy), with_bias, true);
     }
   }
   const auto kernel = [&](const Shard& s) {
@@ -96,13 +96,57 @@ void send_filter_gradients(const char* op, Backward& pass, const ConvShape& shap
                          ConvBackwardWeightArgs<T>{with_batch(shape, s.in(0)), s.in(0).data<T>(), s.in(1).data<T>(),
                                                    s.out(0).data<T>(), s.out(1).data<T>(), was_f16});
   };
-  auto [dw, db] = over_rows(op, {rows(x, 0), rows(dy, 0)},
-                            {new_partial(x.kind, pass.form(1).shape).in_order(channels_last(4)),
-                             new_partial(x.kind, {shape.out_channels}).when(with_bias)},
-                            kernel);
-  pass.send(1, std::move(dw));
-  if (with_bias) pass.send(2, std::move(db));
+  return over_rows(
+      op, {rows(x, 0), rows(dy, 0)},
+      {new_partial(x.kind, w).in_order(channels_last(4)), new_partial(x.kind, {shape.out_channels}).when(with_bias)},
+      kernel);
 }
+
+/// Of images, filters and an optional bias. A `transposed` one has the images of `shape` for its result.
+template <class T, class D, bool transposed>
+struct Convolution : Op {
+  ConvShape shape;
+
+  void describe(Attributes& out) const {
+    out.add("stride", {shape.height.stride, shape.width.stride});
+    out.add("padding", {shape.height.padding, shape.width.padding});
+    out.add("dilation", {shape.height.dilation, shape.width.dilation});
+    out.add("groups", {shape.groups});
+  }
+
+  Array product(const Array& x, const Array& w, const Form& /*result*/) const { return filtered<transposed>(x, w); }
+  Array by_first(const Array& dy, const Array& w, const Form& /*input*/) const { return filtered<!transposed>(dy, w); }
+  Array by_second(const Array& dy, const Array& x, const Form& w) const {
+    return filter_gradients<T, D>(name, shape, w.shape, as_channels_last(transposed ? dy : x),
+                                  as_channels_last(transposed ? x : dy), false)[0];
+  }
+
+  void backward(Backward& pass) const {
+    const Array dy = as_channels_last(pass.grad());
+    if (!transposed && pass.needs(1)) {
+      auto [dw, db] = filter_gradients<T, D>(name, shape, pass.form(1).shape, pass.saved(0), dy, pass.needs(2));
+      pass.send(1, std::move(dw));
+      pass.send(2, std::move(db));
+    } else {
+      if (pass.needs(1)) pass.send(1, by_second(dy, pass.saved(0), pass.form(1)));
+      pass.send(2, permuted(dy, channels_last(4)));
+    }
+    if (pass.needs(0)) pass.send(0, by_first(dy, pass.saved(1), pass.form(0)));
+  }
+  void vjp(Vjp& pass) const {
+    pass.bilinear();
+    if (pass.needs(2)) pass.send(2, views::permute(pass.grad(), channels_last(4)));
+  }
+
+  template <bool backwards>
+  Array filtered(const Array& images, const Array& w) const {
+    if constexpr (backwards) {
+      return conv_input_gradient<T, D>(name, shape, as_channels_last(images), as_channels_last(w));
+    } else {
+      return convolved<T, D>(name, shape, as_channels_last(images), as_channels_last(w), no_array());
+    }
+  }
+};
 
 template <class T, class D>
 SG_DETAIL_OUTLINE AnyTensor record_conv(const char* op, const AnyTensor& input, const AnyTensor& weight,
@@ -114,17 +158,8 @@ SG_DETAIL_OUTLINE AnyTensor record_conv(const char* op, const AnyTensor& input, 
                  shape.width.stride, shape.width.padding, shape.width.dilation);
   const Array x = as_channels_last(array_of(input));
   const Array w = as_channels_last(array_of(weight));
-  const auto backward = [op, shape](Backward& pass) {
-    const Array dy = as_channels_last(pass.grad());
-    if (pass.needs(1)) {
-      send_filter_gradients<T, D>(op, pass, shape, pass.saved(0), dy, pass.needs(2));
-    } else {
-      pass.send(2, permuted(dy, channels_last(4)));
-    }
-    if (pass.needs(0)) pass.send(0, conv_input_gradient<T, D>(op, shape, dy, pass.saved(1)));
-  };
-  return record(op, convolved<T, D>(op, shape, x, w, dense(array_or_none(bias))), {input, weight, bias},
-                {only_if(tracks(weight), x), only_if(tracks(input), w)}, backward);
+  return record(Convolution<T, D, false>{{op}, shape}, convolved<T, D>(op, shape, x, w, dense(array_or_none(bias))),
+                {input, weight, bias}, {only_if(tracks(weight), x), only_if(tracks(input), w)});
 }
 
 template <int N>

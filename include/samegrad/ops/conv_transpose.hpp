@@ -18,14 +18,14 @@ struct ConvTransposeOptions {
 namespace detail {
 
 /// The options of the convolution that a transposed one runs backwards.
-inline ConvOptions<2> reversed(const ConvTransposeOptions& options) {
+inline ConvOptions<2> forward_options(const ConvTransposeOptions& options) {
   return {options.stride, options.padding, options.dilation, options.groups};
 }
 
 /// The convolution whose result has the shape of `x`.
 SG_DETAIL_OUTLINE inline ConvShape transposed_conv_shape(const char* op, const Shape& x, const Shape& w,
                                                          const ConvTransposeOptions& options) {
-  const ConvOptions<2> forward = reversed(options);
+  const ConvOptions<2> forward = forward_options(options);
   check_filters(op, w, forward);
   if (x[1] != w[0]) fail(op, "the input ", x, " has ", x[1], " channels, but the weight ", w, " takes ", w[0]);
   check_spatial(op, "size of the input", {x[2], x[3]}, 1);
@@ -57,13 +57,8 @@ SG_DETAIL_OUTLINE AnyTensor record_conv_transpose(const char* op, const AnyTenso
     over_rows(op, {whole(b)}, into(pixels),
               [&](const Shard& s) { add_into(s.out(), s.out(), expanded(op, s.in(0), s.out().shape)); });
   }
-  const auto backward = [op, shape](Backward& pass) {
-    const Array dy = as_channels_last(pass.grad());
-    if (pass.needs(1)) send_filter_gradients<T, D>(op, pass, shape, dy, pass.saved(0), false);
-    pass.send(2, permuted(dy, channels_last(4)));
-    if (pass.needs(0)) pass.send(0, convolved<T, D>(op, shape, dy, pass.saved(1), no_array()));
-  };
-  return record(op, y, {input, weight, bias}, {only_if(tracks(weight), x), only_if(tracks(input), w)}, backward);
+  return record(Convolution<T, D, true>{{op}, shape}, y, {input, weight, bias},
+                {only_if(tracks(weight), x), only_if(tracks(input), w)});
 }
 
 }  // namespace detail

@@ -23,6 +23,19 @@ SG_DETAIL_OUTLINE Array running_sums(const Array& source, int dim, bool reverse)
   });
 }
 
+template <class T, class D>
+struct Cumsum : Op {
+  int dim;
+
+  void describe(Attributes& out) const { out.add("dim", {dim}); }
+  Array apply(const Array& x, const Form& /*result*/, const Array& /*saved*/) const {
+    return running_sums<T, D>(x, dim, false);
+  }
+  Array transpose(const Array& g, const Form& /*input*/, const Array& /*saved*/) const {
+    return running_sums<T, D>(g, dim, true);
+  }
+};
+
 }  // namespace detail::indexing
 
 /// Each element is the sum of those up to it along `dim`. Floats add in double, and other dtypes give int64.
@@ -33,9 +46,8 @@ Tensor<T, detail::DeviceOf<X>> cumsum(const X& x, std::int64_t dim) {
   const Tensor<T, D> in = cast<T>(x);
   const int d = detail::wrap_any_dim("cumsum", dim, in.shape());
   if (in.dim() == 0) return in.clone();
-  return Tensor<T, D>(detail::record(
-      "cumsum", detail::indexing::running_sums<T, D>(array_of(in), d, false), {in}, {},
-      [d](detail::Backward& pass) { pass.send(0, detail::indexing::running_sums<T, D>(pass.grad(), d, true)); }));
+  const detail::indexing::Cumsum<T, D> op{{"cumsum"}, d};
+  return Tensor<T, D>(detail::record<T>(op, op.apply(array_of(in), {}, {}), {in}));
 }
 
 }  // namespace samegrad

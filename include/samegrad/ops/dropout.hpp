@@ -15,10 +15,9 @@ inline void check_dropout_rate(const char* op, double p) {
   if (!(p >= 0 && p <= 1)) fail(op, "the probability of dropping must be from 0 to 1, got ", p);
 }
 
-/// A row-major mask that has the shape of `form` and lies as it does.
+/// A row-major mask that has the shape of `form` and its placement.
 template <class D>
-SG_DETAIL_OUTLINE Array dropout_mask(const Form& form, double p) {
-  const RandomKey key = take_random_key("dropout", form);
+SG_DETAIL_OUTLINE Array dropout_mask(const Form& form, double p, RandomKey key) {
   note_arguments("dropout", form, p);
   const int axis = std::max(form.axis, 0);
   const int rank = form.rank();
@@ -35,6 +34,18 @@ SG_DETAIL_OUTLINE Array dropout_mask(const Form& form, double p) {
   return mask;
 }
 
+/// Saves its mask.
+template <class T, class D>
+struct Dropout : Op {
+  double p;
+
+  void describe(Attributes& out) const { out.add_number("p", p); }
+  Array apply(const Array& x, const Form& /*result*/, const Array& mask) const {
+    return map_arrays<D>(name, ApplyMask<T>{static_cast<Wide<T>>(kept_scale(p))}, x, mask);
+  }
+  Array transpose(const Array& g, const Form& input, const Array& mask) const { return apply(g, input, mask); }
+};
+
 /// One draw serves all the elements that differ only in the last `shared` dimensions.
 template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> dropped(const Tensor<T, D>& x, double p, int shared = 0) {
@@ -44,13 +55,11 @@ SG_DETAIL_OUTLINE Tensor<T, D> dropped(const Tensor<T, D>& x, double p, int shar
     draws.shape[d] = 1;
     if (d == draws.axis) draws = {draws.kind, draws.device, unsplit, draws.shape, {}, {}};
   }
-  const Array drawn = dropout_mask<D>(draws, p);
+  const Array drawn = dropout_mask<D>(draws, p, take_random_key("dropout", draws));
   const Array mask = dense(drawn, order);
   inherit_history(mask, {&drawn});
-  const ApplyMask<T> apply{static_cast<Wide<T>>(kept_scale(p))};
-  return Tensor<T, D>(
-      record("dropout", map_arrays<D>("dropout", apply, array_of(x), mask), {x}, {mask},
-             [apply](Backward& pass) { pass.send(0, map_arrays<D>("dropout", apply, pass.grad(), pass.saved(0))); }));
+  const Dropout<T, D> op{{"dropout"}, p};
+  return Tensor<T, D>(record(op, op.apply(array_of(x), {}, mask), {x}, {mask}));
 }
 
 }  // namespace detail

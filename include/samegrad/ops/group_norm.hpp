@@ -7,6 +7,7 @@
 
 #include "samegrad/backend/portable/group_norm.hpp"
 #include "samegrad/ops/arguments.hpp"
+#include "samegrad/ops/normalization.hpp"
 
 namespace samegrad {
 namespace detail {
@@ -17,14 +18,32 @@ void for_each_chunk(Exec<D> on, Index samples, const Pass& pass) {
   for_each_row(on, samples * pixels.count(), OverSamples<Pass>{pass}, 2 * pixels.rows_in(0) * pixels.columns);
 }
 
-/// Saved: the input, and the two results of `PrepareGroups`.
+SG_DETAIL_COLD inline void group_norm_vjp(Vjp& pass, Index groups, double eps) {
+  const Shape& shape = pass.node().form.shape;
+  const Shape grouped{shape[0], groups, product(shape, 1, shape.rank()) / groups};
+  const auto seen_as = [&](const Lazy& x, const Shape& wanted) { return views::reshape(pass.evaluate(x), wanted); };
+  const auto mean = [&](const Lazy& values) { return mean_to(pass, values, grouped, with_extent(grouped, 2, 1)); };
+  const Normalization rule(pass, seen_as(pass.input(0, 0), grouped), seen_as(weighted_gradient(pass, 3), grouped), mean,
+                           eps);
+  if (pass.needs(0)) pass.send(0, seen_as(rule.dx, shape));
+  send_channel_gradients(pass, seen_as(rule.y, shape));
+}
+
+/// Saves the input, the two results of `PrepareGroups`, and the weight.
 template <class T, class D>
-struct GroupNormGradient {
+struct GroupNorm : Op {
   using W = Wide<T>;
 
   GroupShape shape;
+  double eps;
 
-  void operator()(Backward& pass) const {
+  void describe(Attributes& out) const {
+    out.add("num_groups", {shape.groups});
+    out.add_number("eps", eps);
+  }
+  void vjp(Vjp& pass) const { group_norm_vjp(pass, shape.groups, eps); }
+
+  void backward(Backward& pass) const {
     const Array& x = pass.saved(0);
     const Chunks pixels = shape.pixels;
     const Shape order = channels_last(x.rank());
@@ -90,7 +109,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> record_group_norm(const Tensor<T, D>& input, Inde
                  new_rows(scratch_kind<double, D>, {size[0], groups, 2}, 0)},
                 kernel);
   return Tensor<T, D>(
-      record(op, y, {input, weight, bias}, {x, coefficients, statistics}, GroupNormGradient<T, D>{shape}));
+      record(GroupNorm<T, D>{{op}, shape, eps}, y, {input, weight, bias}, {x, coefficients, statistics, w}));
 }
 
 }  // namespace detail

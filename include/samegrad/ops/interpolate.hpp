@@ -143,6 +143,23 @@ SG_DETAIL_OUTLINE Array blended(const Array& source, int dim, const Taps& taps, 
 }
 
 template <class T, class D>
+struct Blend : Op {
+  int dim;
+  Taps taps;
+
+  void describe(Attributes& out) const {
+    out.add("dim, mode, align_corners", {dim, static_cast<int>(taps.mode), taps.align_corners ? 1 : 0});
+    out.add_number("step", taps.step);
+  }
+  Array apply(const Array& x, const Form& /*result*/, const Array& /*saved*/) const {
+    return blended<T, D>(x, dim, taps, false);
+  }
+  Array transpose(const Array& g, const Form& /*input*/, const Array& /*saved*/) const {
+    return blended<T, D>(g, dim, taps, true);
+  }
+};
+
+template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> resized(const Tensor<T, D>& x, int dim, const Taps& taps) {
   const Array& a = array_of(x);
   check_shape("interpolate", with_extent(a.shape, dim, taps.to));
@@ -150,9 +167,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> resized(const Tensor<T, D>& x, int dim, const Tap
     return take({"interpolate", dim, true}, x, tabulated<std::int64_t, D>(a.device, {taps.to}, TapIndex{taps}));
   }
   if constexpr (Floating<T>) {
-    return Tensor<T, D>(record("interpolate", blended<T, D>(a, dim, taps, false), {x}, {}, [dim, taps](Backward& pass) {
-      pass.send(0, blended<T, D>(pass.grad(), dim, taps, true));
-    }));
+    return Tensor<T, D>(record(Blend<T, D>{{"interpolate"}, dim, taps}, blended<T, D>(a, dim, taps, false), {x}));
   } else {
     fail("interpolate", "only the nearest modes can resize a tensor of ", dtype_of<T>);
   }

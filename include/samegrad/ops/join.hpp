@@ -28,6 +28,29 @@ SG_DETAIL_OUTLINE inline Array joined_part(const Array& a, int dim, Index start,
   return reshaped("stack", part, shape);
 }
 
+struct Join : Op {
+  static constexpr Node::Reach reach = Node::Reach::moved;
+  int dim;
+  bool stacks;
+  std::vector<Index> lengths;
+
+  void describe(Attributes& out) const { out.add("dim", {dim}); }
+  void backward(Backward& pass) const {
+    Index start = 0;
+    for (std::size_t i = 0; i < lengths.size(); start += lengths[i++]) {
+      if (pass.needs(i)) pass.send(i, joined_part(pass.grad(), dim, start, lengths[i], stacks));
+    }
+  }
+  void vjp(Vjp& pass) const {
+    Index start = 0;
+    for (std::size_t i = 0; i < lengths.size(); start += lengths[i++]) {
+      if (!pass.needs(i)) continue;
+      pass.send(i,
+                stacks ? views::select(pass.grad(), dim, start) : views::narrow(pass.grad(), dim, start, lengths[i]));
+    }
+  }
+};
+
 SG_DETAIL_OUTLINE inline AnyTensor join_tensors(const std::vector<Borrowed<AnyTensor>>& inputs, Index dim,
                                                 bool stacks) {
   const char* op = stacks ? "stack" : "cat";
@@ -65,13 +88,7 @@ SG_DETAIL_OUTLINE inline AnyTensor join_tensors(const std::vector<Borrowed<AnyTe
     }
   });
   if (d == 0) set_history(result, {});
-  auto backward = [d, stacks, sizes = std::move(lengths)](Backward& pass) {
-    Index start = 0;
-    for (std::size_t i = 0; i < sizes.size(); start += sizes[i++]) {
-      if (pass.needs(i)) pass.send(i, joined_part(pass.grad(), d, start, sizes[i], stacks));
-    }
-  };
-  return with_reach(Node::Reach::moved, record(op, result, inputs, {}, std::move(backward)));
+  return record(Join{{op}, d, stacks, std::move(lengths)}, result, inputs);
 }
 
 /// An element of a braced list, which may mix tensors, parameters and expressions of one type.

@@ -9,6 +9,7 @@
 #include "samegrad/backend/portable/layer_norm.hpp"
 #include "samegrad/ops/arguments.hpp"
 #include "samegrad/ops/batches.hpp"
+#include "samegrad/ops/normalization.hpp"
 
 namespace samegrad {
 namespace detail {
@@ -26,16 +27,35 @@ SG_DETAIL_OUTLINE inline int check_layer_norm(const char* op, const Shape& x, co
   return kept;
 }
 
-/// Saved: the input, the weight and each row's moments.
+SG_DETAIL_COLD inline void layer_norm_vjp(Vjp& pass, int dims, double eps, bool centred) {
+  const Shape& shape = pass.node().form.shape;
+  Shape kept = shape;
+  std::fill(kept.end() - dims, kept.end(), 1);
+  const Lazy g = pass.grad();
+  const Normalization rule(
+      pass, pass.input(0, 0), g * or_one(pass.input(1, 1)),
+      [&](const Lazy& values) { return mean_to(pass, values, shape, kept); }, eps, centred);
+  pass.send(0, rule.dx);
+  pass.send(1, g * rule.y);
+  pass.send(2, g);
+}
+
+/// Saves the input, the weight and each row's moments.
 template <class T, class D>
-struct LayerNormGradient {
+struct LayerNorm : Op {
   using W = Wide<T>;
 
-  const char* op;
   Shape normalized;
+  double eps;
   bool centred;
 
-  void operator()(Backward& pass) const {
+  void describe(Attributes& out) const {
+    out.add("normalized_shape", normalized);
+    out.add_number("eps", eps);
+  }
+  void vjp(Vjp& pass) const { layer_norm_vjp(pass, normalized.rank(), eps, centred); }
+
+  void backward(Backward& pass) const {
     const Array& x = pass.saved(0);
     const int axis = pass.saved(2).axis;
     const Index columns = normalized.numel();
@@ -64,7 +84,7 @@ struct LayerNormGradient {
       }
     };
     auto gradients =
-        over_rows(op, {rows(x, axis), whole(pass.saved(1)), rows(pass.saved(2), axis), rows(pass.grad(), axis)},
+        over_rows(name, {rows(x, axis), whole(pass.saved(1)), rows(pass.saved(2), axis), rows(pass.grad(), axis)},
                   {new_rows(x.kind, x.shape, axis).when(pass.needs(0)),
                    new_partial(kind_of<W, D>, normalized).when(pass.needs(1)),
                    new_partial(kind_of<W, D>, normalized).when(pass.needs(2))},
@@ -96,7 +116,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> record_layer_norm(const char* op, const Tensor<T,
       over_rows(op, {rows(x, x.axis), whole(w), whole(b)},
                 {new_rows(x.kind, x.shape, x.axis), new_rows(scratch_kind<W, D>, three_a_row, x.axis)}, kernel);
   return Tensor<T, D>(
-      record(op, y, {input, weight, bias}, {x, w, moments}, LayerNormGradient<T, D>{op, normalized, centred}));
+      record(LayerNorm<T, D>{{op}, normalized, eps, centred}, y, {input, weight, bias}, {x, w, moments}));
 }
 
 }  // namespace detail

@@ -54,22 +54,39 @@ Array linear_weight_gradient(const char* op, const Array& dy, const Array& x, co
                    kernel);
 }
 
+/// Of an input, a weight [out, in] and an optional bias.
+template <class T, class D>
+struct Affine : Op {
+  Array product(const Array& x, const Array& w, const Form& /*result*/) const {
+    return affine<T, D>(name, x, w, true, no_array());
+  }
+  Array by_first(const Array& dy, const Array& w, const Form& /*input*/) const {
+    return affine<T, D>(name, dy, w, false, no_array());
+  }
+  Array by_second(const Array& dy, const Array& x, const Form& w) const {
+    return linear_weight_gradient<T, D>(name, dy, x, w);
+  }
+
+  void backward(Backward& pass) const {
+    const Array& dy = pass.grad();
+    if (pass.needs(1)) pass.send(1, by_second(dy, pass.saved(0), pass.form(1)));
+    pass.send(2, dy);
+    if (pass.needs(0)) pass.send(0, by_first(dy, pass.saved(1), pass.form(0)));
+  }
+  void vjp(Vjp& pass) const {
+    pass.bilinear();
+    pass.send(2, pass.grad());
+  }
+};
+
 /// `weight` is [out, in], and the shapes have been checked.
 template <class T, class D>
 SG_DETAIL_OUTLINE AnyTensor record_linear(const char* op, const AnyTensor& input, const AnyTensor& weight,
                                           const AnyTensor& bias) {
   const Array& x = array_of(input);
   const Array& w = array_of(weight);
-  const auto backward = [op](Backward& pass) {
-    const Array& dy = pass.grad();
-    if (pass.needs(1)) {
-      pass.send(1, linear_weight_gradient<T, D>(op, dy, pass.saved(0), pass.form(1)));
-    }
-    pass.send(2, dy);
-    if (pass.needs(0)) pass.send(0, affine<T, D>(op, dy, pass.saved(1), false, no_array()));
-  };
-  return record(op, affine<T, D>(op, x, w, true, array_or_none(bias)), {input, weight, bias},
-                {only_if(tracks(weight), x), only_if(tracks(input), w)}, backward);
+  return record(Affine<T, D>{{op}}, affine<T, D>(op, x, w, true, array_or_none(bias)), {input, weight, bias},
+                {only_if(tracks(weight), x), only_if(tracks(input), w)});
 }
 
 SG_DETAIL_OUTLINE inline void check_linear(const Shape& x, const Shape& w, const Array& bias) {
@@ -85,7 +102,7 @@ inline Array transposed_matrices(const Array& a) {
   return permuted(a, dims);
 }
 
-/// a b, for broadcast batches of matrices. If the inner dimension is split, a gradient is left as addends.
+/// a b, for broadcast batches of matrices. If the inner dimension is split, a gradient is left partial.
 template <class T, class D, bool skips_zeros = false>
 SG_DETAIL_OUTLINE Array batched_product(const Array& a, const Array& b, bool is_gradient, bool was_f16 = false) {
   const Shape batch = broadcast_shapes("matmul", batch_of(a.shape), batch_of(b.shape));
@@ -138,20 +155,21 @@ SG_DETAIL_OUTLINE Array batched_product(const Array& a, const Array& b, bool is_
 }
 
 /// `skips_zeros` is as for `multiply_skipping_zeros`, for the product and for each gradient's left factor.
+template <class T, class D, bool skips_zeros>
+struct Matmul : Op {
+  Array product(const Array& a, const Array& b, const Form& /*result*/) const {
+    return batched_product<T, D, skips_zeros>(a, b, true);
+  }
+  Array by_first(const Array& g, const Array& b, const Form& a) const { return product(g, transposed_matrices(b), a); }
+  Array by_second(const Array& g, const Array& a, const Form& b) const { return product(transposed_matrices(a), g, b); }
+};
+
 template <class T, class D, bool skips_zeros = false>
 AnyTensor record_batched_product(const AnyTensor& left, const AnyTensor& right) {
   const Array& a = array_of(left);
   const Array& b = array_of(right);
-  const auto backward = [](Backward& pass) {
-    if (pass.needs(0)) {
-      pass.send(0, batched_product<T, D, skips_zeros>(pass.grad(), transposed_matrices(pass.saved(1)), true));
-    }
-    if (pass.needs(1)) {
-      pass.send(1, batched_product<T, D, skips_zeros>(transposed_matrices(pass.saved(0)), pass.grad(), true));
-    }
-  };
-  return record("matmul", batched_product<T, D, skips_zeros>(a, b, false), {left, right},
-                {only_if(tracks(right), a), only_if(tracks(left), b)}, backward);
+  return record(Matmul<T, D, skips_zeros>{{"matmul"}}, batched_product<T, D, skips_zeros>(a, b, false), {left, right},
+                {only_if(tracks(right), a), only_if(tracks(left), b)});
 }
 
 SG_DETAIL_OUTLINE inline void check_matmul(const Shape& a, const Shape& b) {

@@ -13,7 +13,9 @@
 
 namespace samegrad {
 
-SG_DETAIL_SCALAR_FUNCTION(soft_label_loss, floats, b == 0 ? K(0) : -b * a, -g* b, -g* a, K(0))
+// clang-format off
+SG_DETAIL_SCALAR_FUNCTION(soft_label_loss, floats, b == 0 ? K(0) : -b * a, scaled(B, -g * b), scaled(A, -g * a), none)
+// clang-format on
 
 /// `T` is the dtype of the loss.
 template <class T, class D = Cpu>
@@ -77,6 +79,63 @@ struct DenseLabelledRows {
   LabelledRows<T> in;
 };
 
+/// `targets` holds minus the weight that each row gives to each class.
+SG_DETAIL_COLD inline void label_loss_vjp(Vjp& pass, const ClassLoss& loss, double divisor, const Lazy& targets) {
+  const Shape& shape = pass.form(0).shape;
+  const int d = ClassLoss::class_dim(shape);
+  const Shape kept = with_extent(shape, d, 1);
+  Lazy slopes = targets;
+  if (!loss.normalised) {
+    const AnyTensor largest = views::unsqueeze(views::select(AnyTensor(pass.saved(3)), -1, 0), d);
+    const Lazy powers = pass.evaluate(exp(Lazy(pass.input(0, 0)) - largest));
+    slopes = targets - guarded(Lazy(pass.sum_to(targets, kept)), powers / pass.sum_to(powers, kept));
+  }
+  const Lazy count = pass.saved(4).defined() ? Lazy(views::select(AnyTensor(pass.saved(4)), 0, 1)) : Lazy(divisor);
+  const Lazy g = loss.reduction == Reduction::none ? views::unsqueeze(pass.grad(), d) : pass.grad();
+  pass.send(0, guarded(g / count, slopes));
+}
+
+/// Saves the scores, the labels, the classes' weights, each row's moments, and for a mean the totals.
+template <class T, class D>
+struct LabelLoss : Op {
+  using W = Wide<T>;
+
+  ClassLoss loss;
+  int axis;
+  int label_axis;
+  W divisor;
+
+  void describe(Attributes& out) const {
+    out.add("ignore_index, reduction", {loss.ignore_index, static_cast<int>(loss.reduction)});
+    out.add_number("label_smoothing", loss.smoothing);
+  }
+  void backward(Backward& pass) const { pass.send(0, gradient(pass, loss, pass.grad(), pass.saved(4), divisor)); }
+
+  void vjp(Vjp& pass) const {
+    const Array one = filled<D>(new_array(kind_of<W, D>, pass.saved(0).device, {}), W{1});
+    const ClassLoss linear_part{name, loss.ignore_index, Reduction::sum, loss.smoothing, true};
+    label_loss_vjp(pass, loss, divisor, AnyTensor(gradient(pass, linear_part, one, no_array(), 1)));
+  }
+
+  SG_DETAIL_OUTLINE Array gradient(const Walk& pass, const ClassLoss& of, const Array& g, const Array& totals,
+                                   W count) const {
+    const Array& scores = pass.saved(0);
+    const Shape order = with_fastest(row_major(scores.rank()), ClassLoss::class_dim(scores.shape));
+    const bool reduces = of.reduction != Reduction::none;
+    const auto run = [&](const Shard& s) {
+      const DenseLabelledRows<T> part(of, s, order);
+      const Array grad = dense(s.in(5));
+      const CrossEntropyBackward<T> kernel{
+          part.in, s.in(3).data<W>(), grad.data<W>(), reduces ? 0 : 1, s.in(4).data<W>(), count, s.out().data<T>()};
+      for_each_row(Exec<D>{s.device}, part.labels.numel(), kernel, 8 * part.in.classes);
+    };
+    return over_rows(name,
+                     {rows(scores, axis), rows(pass.saved(1), label_axis), whole(pass.saved(2)),
+                      rows(pass.saved(3), label_axis), whole(totals), rows(g, reduces ? unsplit : label_axis)},
+                     new_rows(scores.kind, scores.shape, axis).in_order(order), run);
+  }
+};
+
 template <class T, class D>
 SG_DETAIL_OUTLINE AnyTensor record_label_loss(const ClassLoss& loss, const AnyTensor& input, const Array& labels,
                                               const AnyTensor& weight) {
@@ -123,22 +182,8 @@ SG_DETAIL_OUTLINE AnyTensor record_label_loss(const ClassLoss& loss, const AnyTe
       });
 
   const Array& moments = results[1];
-  return record(
-      loss.op, result, {input}, {x, labels, weights, moments, only_if(by_weight, totals)}, [=](Backward& pass) {
-        const auto backward = [&](const Shard& s) {
-          const DenseLabelledRows<T> part(loss, s, order);
-          const Array grad = dense(s.in(5));
-          const CrossEntropyBackward<T> kernel{part.in,           s.in(3).data<W>(), grad.data<W>(),   reduces ? 0 : 1,
-                                               s.in(4).data<W>(), divisor,           s.out().data<T>()};
-          for_each_row(Exec<D>{s.device}, part.labels.numel(), kernel, 8 * part.in.classes);
-        };
-        const Array& scores = pass.saved(0);
-        pass.send(0, over_rows(loss.op,
-                               {rows(scores, axis), rows(pass.saved(1), label_axis), whole(pass.saved(2)),
-                                rows(pass.saved(3), label_axis), whole(pass.saved(4)),
-                                rows(pass.grad(), reduces ? unsplit : label_axis)},
-                               new_rows(scores.kind, scores.shape, axis).in_order(order), backward));
-      });
+  return record(LabelLoss<T, D>{{loss.op}, loss, axis, label_axis, divisor}, result, {input},
+                {x, labels, weights, moments, only_if(by_weight, totals)});
 }
 
 template <class W, class D>

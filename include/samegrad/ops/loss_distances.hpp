@@ -10,23 +10,26 @@ namespace samegrad {
 namespace detail::fn {
 
 /// The slope of the smooth L1 loss at the difference `d`.
+SG_DETAIL_ANY_CALLEE
 template <class V>
 SG_HOST_DEVICE SG_DETAIL_INLINE V ramp(V d, V width) {
-  return d > width ? splat<V>(1) : d < -width ? splat<V>(-1) : width > 0 ? d / width : V{};
+  return pick(d > width, splat<V>(1), pick(d < -width, splat<V>(-1), pick(width > 0, d / width, V{})));
 }
 
 }  // namespace detail::fn
 
 // clang-format off
-SG_DETAIL_SCALAR_FUNCTION(mse_loss, floats, (a - b) * (a - b), 2 * g * (a - b), 2 * g * (b - a), K(0))
-SG_DETAIL_SCALAR_FUNCTION(l1_loss, floats, math::fabs(a - b),
-                          a > b ? g : a < b ? -g : K(0), a > b ? -g : a < b ? g : K(0), K(0))
+SG_DETAIL_SCALAR_FUNCTION(mse_loss, floats, (a - b) * (a - b), scaled(A | B, 2 * g * (a - b)),
+                          scaled(A | B, 2 * g * (b - a)), none)
+SG_DETAIL_SCALAR_FUNCTION(l1_loss, floats, math::fabs(a - b), plain(A | B, pick(a > b, g, pick(a < b, -g, K(0)))),
+                          plain(A | B, pick(a > b, -g, pick(a < b, g, K(0)))), none)
 SG_DETAIL_SCALAR_FUNCTION(smooth_l1_loss, floats,
                           math::fabs(a - b) < c ? (a - b) * (a - b) / (2 * c) : math::fabs(a - b) - c / 2,
-                          g * ramp(a - b, c), -g * ramp(a - b, c), K(0))
+                          scaled(A | B | C, g * ramp(a - b, c)), scaled(A | B | C, -g * ramp(a - b, c)), none)
 SG_DETAIL_SCALAR_FUNCTION(huber_loss, floats,
                           math::fabs(a - b) < c ? (a - b) * (a - b) / 2 : c * (math::fabs(a - b) - c / 2),
-                          g * smaller(larger(a - b, -c), c), -g * smaller(larger(a - b, -c), c), K(0))
+                          scaled(A | B | C, g * smaller(larger(a - b, -c), c)),
+                          scaled(A | B | C, -g * smaller(larger(a - b, -c), c)), none)
 // clang-format on
 
 struct LossOptions {

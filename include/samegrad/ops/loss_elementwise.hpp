@@ -124,6 +124,49 @@ struct LossBackward {
   }
 };
 
+SG_DETAIL_COLD inline void loss_vjp(Vjp& pass, Function function, double scale, double parameter, bool weighted) {
+  const auto optional = [&](std::size_t i, double otherwise) {
+    return weighted && pass.saved(i).defined() ? Lazy(AnyTensor(pass.saved(i))) : Lazy(otherwise);
+  };
+  const Lazy g = Lazy(pass.grad()) * scale * optional(2, 1);
+  for (const std::size_t k : {0U, 1U}) {
+    if (!pass.needs(k)) continue;
+    pass.send(k, pass.gradient_of(function, static_cast<int>(k), g, pass.input(0, 0), pass.input(1, 1),
+                                  optional(3, parameter)));
+  }
+}
+
+/// Saves the input and the target, and if it is `weighted` the two optional tensors of `LossTerms`.
+template <class F, bool weighted, class T, class U, class D>
+struct ElementwiseLoss : Op {
+  int axis;
+  LossBackward<F, T, U, weighted> functor;
+
+  void describe(Attributes& out) const {
+    out.add_number("scale", functor.scale);
+    out.add_number("parameter", functor.settings.parameter);
+  }
+  void vjp(Vjp& pass) const { loss_vjp(pass, F::id, functor.scale, functor.settings.parameter, weighted); }
+
+  void backward(Backward& pass) const {
+    constexpr std::size_t count = weighted ? 4 : 2;
+    const Array* reads[1 + count] = {&pass.grad()};
+    for (std::size_t i = 0; i < count; ++i) reads[1 + i] = &pass.saved(i);
+    std::array<RowOutput, 2> outputs;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Array& a = pass.saved(i);
+      if (pass.needs(i)) outputs[i] = {a.kind, a.shape, a.order(), RowOutput::Rule::by_rows, axis};
+    }
+    std::array<Array, 2> gradients;
+    const List<const Array*> operands_read(reads, 1 + count);
+    over_elements(name, pass.saved(0).shape, axis, operands_read, {outputs.data(), outputs.size()}, gradients,
+                  [&](int device, const Shape& part, std::span<Strided> operands) {
+                    map(Exec<D>{device}, functor, part, operands);
+                  });
+    for (std::size_t i = 0; i < gradients.size(); ++i) pass.send(i, std::move(gradients[i]));
+  }
+};
+
 /// The formula's derivatives must not use its value. The weights' shapes have been checked.
 template <class F, bool weighted, class T, class U, class D>
 SG_DETAIL_OUTLINE AnyTensor record_loss(const LossTerms& terms, const AnyTensor& input, const AnyTensor& target) {
@@ -153,22 +196,7 @@ SG_DETAIL_OUTLINE AnyTensor record_loss(const LossTerms& terms, const AnyTensor&
   const LossBackward<F, T, U, weighted> functor{settings, static_cast<W>(1 / terms.divisor)};
   const Borrowed<Array> saved[] = {x, y, terms.weights, terms.parameters};
   const List<Borrowed<Array>> kept(saved, count);
-  return record(op, loss, {input, target}, kept, [op, axis, functor](Backward& pass) {
-    const Array* reads[1 + count] = {&pass.grad()};
-    for (std::size_t i = 0; i < count; ++i) reads[1 + i] = &pass.saved(i);
-    std::array<RowOutput, 2> outputs;
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const Array& a = pass.saved(i);
-      if (pass.needs(i)) outputs[i] = {a.kind, a.shape, a.order(), RowOutput::Rule::by_rows, axis};
-    }
-    std::array<Array, 2> gradients;
-    const List<const Array*> operands_read(reads, 1 + count);
-    over_elements(op, pass.saved(0).shape, axis, operands_read, {outputs.data(), outputs.size()}, gradients,
-                  [&](int device, const Shape& part, std::span<Strided> operands) {
-                    map(Exec<D>{device}, functor, part, operands);
-                  });
-    for (std::size_t i = 0; i < gradients.size(); ++i) pass.send(i, std::move(gradients[i]));
-  });
+  return record(ElementwiseLoss<F, weighted, T, U, D>{{op}, axis, functor}, loss, {input, target}, kept);
 }
 
 template <class F, bool weighted = false, class X, class Y>

@@ -11,14 +11,16 @@ namespace samegrad {
 
 // clang-format off
 SG_DETAIL_SCALAR_FUNCTION(bce_with_logits, floats, (1 - b) * log1p_exp(a) + c * b * log1p_exp(-a),
-                          g * ((1 - b) * logistic(a) - c * b * logistic(-a)),
-                          g * (c * log1p_exp(-a) - log1p_exp(a)), K(0))
+                          scaled(A | B | C, g * ((1 - b) * logistic(a) - c * b * logistic(-a))),
+                          scaled(A | C, g * (c * log1p_exp(-a) - log1p_exp(a))), none)
 SG_DETAIL_SCALAR_FUNCTION(bce, floats, (b - 1) * larger(math::log1p(-a), K(-100)) - b * larger(math::log(a), K(-100)),
-                          g * (a - b) / larger((1 - a) * a, K(1e-12)), g * (math::log1p(-a) - math::log(a)), K(0))
-SG_DETAIL_SCALAR_FUNCTION(kl_div, floats, b == 0 ? K(0) : b * (math::log(b) - a),
-                          -g * b, g * (math::log(b) + 1 - a), K(0))
+                          scaled(A | B, g * (a - b) / larger((1 - a) * a, K(1e-12))),
+                          scaled(A, g * (log1p(-a) - log(a))), none)
+SG_DETAIL_SCALAR_FUNCTION(kl_div, floats, b == 0 ? K(0) : b * (math::log(b) - a), scaled(B, -g * b),
+                          scaled(A | B, g * (log(b) + 1 - a)), none)
 SG_DETAIL_SCALAR_FUNCTION(kl_div_of_logs, floats, math::exp(b) == 0 ? K(0) : math::exp(b) * (b - a),
-                          -g * math::exp(b), math::exp(b) == 0 ? K(0) : g * math::exp(b) * (b - a + 1), K(0))
+                          scaled(B, -g * exp(b)), scaled(A | B, pick(exp(b) == 0, K(0), g * exp(b) * (b - a + 1))),
+                          none)
 // clang-format on
 
 /// `T` is the dtype of the loss.

@@ -54,7 +54,7 @@ SG_DETAIL_OUTLINE inline Form selection_form(Form table, const Array& counts) {
   return table;
 }
 
-/// An uninitialised array of the rows of `table` that the dense list `marks`, which lies as it does, keeps.
+/// An uninitialised array of the rows of `table` that the dense list `marks`, which is placed as it is, keeps.
 template <class M, class D>
 Array new_selection(const char* op, const Form& table, const Array& marks) {
   const Array counts =
@@ -66,7 +66,7 @@ Array new_selection(const char* op, const Form& table, const Array& marks) {
   return new_like(selection_form(table, counts), table.kind, row_major(table.rank()));
 }
 
-/// All three are dense, and lie on the same shards.
+/// All three are dense, and are on the same shards.
 template <class T, class D, bool back>
 void move_marked(const Array& marks, const Array& from, const Array& to) {
   const Index columns = product(to.shape, 1, to.rank());
@@ -80,6 +80,23 @@ void move_marked(const Array& marks, const Array& from, const Array& to) {
 /// `a`, gathered unless it is split along rows that exist.
 inline Array by_rows(const char* op, const Array& a) { return a.axis == 0 && a.shape[0] > 0 ? a : gathered(op, a); }
 
+/// Saves the marks.
+template <class T, class D>
+struct MarkedRows : Op {
+  Array apply(const Array& x, const Form& result, const Array& marks) const {
+    Array out = new_like(result, x.kind, row_major(x.rank()));
+    move_marked<T, D, false>(marks, dense(x), out);
+    return out;
+  }
+  Array transpose(const Array& g, const Form& input, const Array& marks) const {
+    Form form = marks;
+    form.shape = input.shape;
+    Array spread = new_like(form, g.kind, row_major(form.rank()));
+    move_marked<T, D, true>(marks, dense(g), spread);
+    return spread;
+  }
+};
+
 /// The rows of `x` that the list `mask` marks. They stay on their shards.
 template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> marked_rows(const char* op, const Tensor<T, D>& x, const Tensor<bool, D>& mask) {
@@ -90,17 +107,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> marked_rows(const char* op, const Tensor<T, D>& x
   if (tracks(x)) marks = copy_of(marks, {0});  // the caller may go on to change the mask
   const Array out = new_selection<bool, D>(op, table, marks);
   move_marked<T, D, false>(marks, table, out);
-  if constexpr (Floating<T>) {
-    return Tensor<T, D>(record(op, out, {x}, {marks}, [](Backward& pass) {
-      Form form = pass.saved(0);
-      form.shape = pass.form(0).shape;
-      const Array spread = new_like(form, pass.grad().kind, row_major(form.rank()));
-      move_marked<T, D, true>(pass.saved(0), dense(pass.grad()), spread);
-      pass.send(0, spread);
-    }));
-  } else {
-    return wrap<T, D>(out);
-  }
+  return Tensor<T, D>(record<T>(MarkedRows<T, D>{{op}}, out, {x, mask}, {marks}));
 }
 
 template <class T, class D>
@@ -169,8 +176,9 @@ detail::TensorOf<X> masked_select(const X& x, const M& mask) {
 template <TensorLike X>
 Tensor<std::int64_t, detail::DeviceOf<X>> nonzero(const X& x) {
   using D = detail::DeviceOf<X>;
-  return detail::wrap<std::int64_t, D>(
-      detail::indexing::marked_positions<detail::ElementOf<X>, D>(array_of(detail::evaluated(x))));
+  const detail::AnyTensor& values = detail::evaluated(x);
+  const detail::Array positions = detail::indexing::marked_positions<detail::ElementOf<X>, D>(array_of(values));
+  return Tensor<std::int64_t, D>(detail::observed(detail::Op{"nonzero"}, positions, {values}));
 }
 
 /// Each matrix in the last two dimensions, with zeros above a diagonal: 0 is the main one, and 1 the one above it.

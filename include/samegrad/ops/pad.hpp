@@ -21,22 +21,39 @@ struct PadOptions {
 
 namespace detail::indexing {
 
-/// A tensor of `shape` that holds `x` from the position `start`, and `value` elsewhere.
+/// Puts an array of the shape `inner` at the position `start` of one of `shape`, and `value` elsewhere.
+template <class T, class D>
+struct Frame : Op {
+  Shape start;
+  Shape inner;
+  Shape shape;
+  T value;
+
+  void describe(Attributes& out) const {
+    out.add("start", start);
+    out.add_number("value", convert<double>(value));
+  }
+  Array apply(const Array& x, const Form& /*result*/, const Array& /*saved*/) const { return around(x, T{}); }
+  Array transpose(const Array& g, const Form& /*input*/, const Array& /*saved*/) const { return inside(g); }
+
+  Array inside(Array a) const {
+    for (int d = 0; d < shape.rank(); ++d) a = inner[d] == shape[d] ? a : sliced(a, d, start[d], inner[d]);
+    return a;
+  }
+  Array around(const Array& a, T border) const {
+    const int axis = a.is_split() && a.shape[a.axis] == shape[a.axis] ? a.axis : unsplit;
+    return over_rows(name, {rows(a, axis)}, new_rows(a.kind, shape, axis).in_order(result_order(a)),
+                     [&](const Shard& shard) { copy_into(inside(filled<D>(shard.out(), border)), shard.in(0)); });
+  }
+};
+
 template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> framed(const char* op, const Tensor<T, D>& x, const Shape& start, const Shape& shape,
                                       T value) {
   check_shape(op, shape);
-  const auto inside = [start, shape, inner = x.shape()](Array a) {
-    for (int d = 0; d < shape.rank(); ++d) a = inner[d] == shape[d] ? a : sliced(a, d, start[d], inner[d]);
-    return a;
-  };
-  const Array& a = array_of(x);
-  note_arguments(op, a, start, convert<double>(value));
-  const int axis = a.is_split() && a.shape[a.axis] == shape[a.axis] ? a.axis : unsplit;
-  const Array out =
-      over_rows(op, {rows(a, axis)}, new_rows(a.kind, shape, axis).in_order(result_order(a)),
-                [&](const Shard& shard) { copy_into(inside(filled<D>(shard.out(), value)), shard.in(0)); });
-  return Tensor<T, D>(record(op, out, {x}, {}, [inside](Backward& pass) { pass.send(0, inside(pass.grad())); }));
+  note_arguments(op, array_of(x), start, convert<double>(value));
+  const Frame<T, D> frame{{op}, start, x.shape(), shape, value};
+  return Tensor<T, D>(record<T>(frame, frame.around(array_of(x), value), {x}));
 }
 
 template <class T>

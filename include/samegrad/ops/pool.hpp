@@ -143,6 +143,37 @@ Array unpooled(const char* op, const PoolShape& shape, const Array& dy, const Ar
   return over_rows(op, {rows(dy, 0), rows(winners, 0)}, new_rows(dy.kind, input, 0).in_order(channels_last(4)), kernel);
 }
 
+/// Max pooling saves its winners, given which it is linear.
+template <class T, class D, bool is_max>
+struct Pool : Op {
+  PoolShape shape;
+
+  void describe(Attributes& out) const {
+    out.add("kernel_size", {shape.height.kernel, shape.width.kernel});
+    out.add("stride", {shape.height.stride, shape.width.stride});
+    out.add("padding", {shape.height.padding, shape.width.padding});
+    out.add("dilation", {shape.height.dilation, shape.width.dilation});
+    out.add("count_include_pad, divisor_override, rectifies",
+            {shape.count_include_pad ? 1 : 0, shape.divisor_override, shape.rectifies ? 1 : 0});
+  }
+
+  Array apply(const Array& images, [[maybe_unused]] const Form& result, [[maybe_unused]] const Array& winners) const {
+    const Array x = dense(images, channels_last(4));
+    if constexpr (is_max) {
+      const RowOutput output = new_rows(x.kind, result.shape, 0).in_order(channels_last(4));
+      return over_rows(name, {rows(x, 0), rows(winners, 0)}, output, [&](const Shard& s) {
+        for_each(Exec<D>{s.device}, s.out().numel(),
+                 ReadWinners<T>{shape, s.in(0).data<T>(), s.in(1).data(), s.out().data<T>()}, 32);
+      });
+    } else {
+      return pooled<T, D, false>(name, shape, x, false)[0];
+    }
+  }
+  Array transpose(const Array& dy, const Form& input, const Array& winners) const {
+    return unpooled<T, D, is_max>(name, shape, dense(dy, channels_last(4)), winners, input.shape);
+  }
+};
+
 template <class T, class D, bool is_max>
 SG_DETAIL_OUTLINE AnyTensor record_pool(const Pooling& pooling, const AnyTensor& input) {
   const char* op = pooling.op;
@@ -153,10 +184,7 @@ SG_DETAIL_OUTLINE AnyTensor record_pool(const Pooling& pooling, const AnyTensor&
   }
   const auto [y, winners] =
       pooled<T, D, is_max>(op, shape, dense(array_of(input), channels_last(4)), is_max && tracks(input));
-  return record(op, y, {input}, {winners}, [op, shape](Backward& pass) {
-    pass.send(
-        0, unpooled<T, D, is_max>(op, shape, dense(pass.grad(), channels_last(4)), pass.saved(0), pass.form(0).shape));
-  });
+  return record(Pool<T, D, is_max>{{op}, shape}, y, {input}, {winners});
 }
 
 template <bool is_max, class X>

@@ -24,6 +24,22 @@ SG_DETAIL_OUTLINE Array remapped(const char* op, const Array& source, int dim, c
   });
 }
 
+template <class T, class D>
+struct Remapping : Op {
+  int dim;
+  Remap remap;
+
+  void describe(Attributes& out) const {
+    out.add("dim, rule, amount", {dim, static_cast<int>(remap.rule), remap.amount});
+  }
+  Array apply(const Array& x, const Form& /*result*/, const Array& /*saved*/) const {
+    return remapped<RemapColumns, T, D>(name, x, dim, remap, remap.length);
+  }
+  Array transpose(const Array& g, const Form& /*input*/, const Array& /*saved*/) const {
+    return remapped<UnmapColumns, T, D>(name, g, dim, remap, remap.extent);
+  }
+};
+
 /// Rearranges one dimension after another. The result never shares memory with the input.
 template <class T, class D>
 struct Remapper {
@@ -33,15 +49,8 @@ struct Remapper {
 
   SG_DETAIL_OUTLINE void apply(int dim, Index length, Remap::Rule rule, Index amount = 0) {
     check_shape(op, with_extent(x.shape(), dim, length));
-    const Remap remap{rule, x.size(dim), length, amount};
-    const Array out = remapped<RemapColumns, T, D>(op, array_of(x), dim, remap, length);
-    if constexpr (Floating<T>) {
-      x = Tensor<T, D>(record(op, out, {x}, {}, [name = op, dim, remap](Backward& pass) {
-        pass.send(0, remapped<UnmapColumns, T, D>(name, pass.grad(), dim, remap, remap.extent));
-      }));
-    } else {
-      x = wrap<T, D>(out);
-    }
+    const Remapping<T, D> along{{op}, dim, {rule, x.size(dim), length, amount}};
+    x = Tensor<T, D>(record<T>(along, along.apply(array_of(x), {}, {}), {x}));
     copied = true;
   }
 

@@ -8,7 +8,7 @@
 namespace samegrad {
 
 // clang-format off
-SG_DETAIL_SCALAR_FUNCTION(ties, floats, a == b || (a != a && b != b) ? K(1) : K(0), K(0), K(0), K(0))
+SG_DETAIL_SCALAR_FUNCTION(ties, floats, a == b || (a != a && b != b) ? K(1) : K(0), none, none, none)
 // clang-format on
 
 namespace detail {
@@ -35,23 +35,36 @@ Array fold_extremes(const char* op, const Array& a, const ReducedShape& plan) {
   return kept.shape == plan.kept ? kept : fold<Reducer, T, D, Read>(op, kept, plan, RowOutput::Rule::per_shard);
 }
 
+SG_DETAIL_COLD inline void extreme_vjp(Vjp& pass) {
+  const Shape& kept = pass.saved(1).shape;
+  const Lazy winners = pass.evaluate(ties(Lazy(AnyTensor(pass.saved(0))), AnyTensor(pass.saved(1))));
+  pass.send(0, winners * (Lazy(views::reshape(pass.grad(), kept)) / pass.sum_to(winners, kept)));
+}
+
+/// Saves its input, and its result with the reduced dimensions kept.
+template <class T, class D>
+struct Extreme : Op {
+  Shape dims;
+
+  void describe(Attributes& out) const { out.add("dims", dims); }
+  void vjp(Vjp& pass) const { extreme_vjp(pass); }
+
+  void backward(Backward& pass) const {
+    using W = Wide<T>;
+    const auto wide = [](const Array& array) { return cast<W>(wrap<T, D>(array)); };
+    const Tensor<W, D> winners = expression<fn::ties_fn>(wide(pass.saved(0)), wide(pass.saved(1)));
+    const Tensor<W, D> share = wide(reshaped(name, pass.grad(), pass.saved(1).shape)) / sum(winners, dims, true);
+    pass.send(0, array_of(cast<T>(winners * share)));
+  }
+};
+
 template <bool largest, class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> extreme(const char* op, const Tensor<T, D>& x, const Shape& dims, bool keepdim) {
   const Array& a = array_of(x);
   const ReducedShape plan = plan_extreme(op, a.shape, dims, keepdim);
   const Array kept = fold_extremes<largest, T, D>(op, a, plan);
   const Array result = reshaped(op, kept, plan.result);
-  if constexpr (Floating<T>) {
-    return Tensor<T, D>(record(op, result, {x}, {a, kept}, [op, dims](Backward& pass) {
-      using W = Wide<T>;
-      const auto wide = [](const Array& array) { return cast<W>(wrap<T, D>(array)); };
-      const Tensor<W, D> winners = expression<fn::ties_fn>(wide(pass.saved(0)), wide(pass.saved(1)));
-      const Tensor<W, D> share = wide(reshaped(op, pass.grad(), pass.saved(1).shape)) / sum(winners, dims, true);
-      pass.send(0, array_of(cast<T>(winners * share)));
-    }));
-  } else {
-    return wrap<T, D>(result);
-  }
+  return Tensor<T, D>(record<T>(Extreme<T, D>{{op}, dims}, result, {x}, {a, kept}));
 }
 
 template <bool largest, class T, class D>
@@ -60,7 +73,7 @@ SG_DETAIL_OUTLINE Tensor<std::int64_t, D> extreme_position(const char* op, const
   const ReducedShape plan = plan_extreme(op, x.shape(), dims, keepdim);
   const Array kept =
       fold<PositionReducer<Arithmetic<T>, largest>, T, D>(op, array_of(x), plan, RowOutput::Rule::by_rows);
-  return wrap<std::int64_t, D>(reshaped(op, kept, plan.result));
+  return Tensor<std::int64_t, D>(observed(Extreme<T, D>{{op}, dims}, reshaped(op, kept, plan.result), {x}));
 }
 
 }  // namespace detail

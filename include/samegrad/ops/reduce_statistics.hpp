@@ -19,11 +19,18 @@ struct VarianceOptions {
 
 // A power whose gradient at zero is zero, as that of a norm is taken to be.
 // clang-format off
-SG_DETAIL_SCALAR_FUNCTION(root, floats, uniform_power(a, b), a == 0 ? K(0) : g * b * uniform_power(a, b - 1), K(0), K(0))
+SG_DETAIL_SCALAR_FUNCTION(root, floats, uniform_power(a, b),
+                          scaled(A | B, pick(a == 0, K(0), g * b * uniform_power(a, b - 1))), none, none)
 // Likewise a logarithm, so that logsumexp has a finite gradient where every term is minus infinity.
-SG_DETAIL_SCALAR_FUNCTION(log_of_sum, floats, math::log(a), a == 0 ? K(0) : g / a, K(0), K(0))
+SG_DETAIL_SCALAR_FUNCTION(log_of_sum, floats, math::log(a), scaled(A, pick(a == 0, K(0), g / a)), none, none)
 // `a` if it is finite, not 0, and outside the range from `b` to `c`; and otherwise 1.
-SG_DETAIL_SCALAR_FUNCTION(unit, floats, (a > 0 && a < b) || (a > c && a < K(__builtin_huge_val())) ? a : K(1), K(0), K(0), K(0))
+SG_DETAIL_SCALAR_FUNCTION(unit, floats, (a > 0 && a < b) || (a > c && a < K(__builtin_huge_val())) ? a : K(1), none,
+                          none, none)
+// The magnitude of `a`, or `a` itself if `b` is not 0. An even power must not go through the kink at zero.
+SG_DETAIL_SCALAR_FUNCTION(abs_unless, floats, b != 0 ? a : math::fabs(a),
+                          plain(A | B, pick(b != 0 || a > 0, g, pick(a < 0, -g, K(0)))), none, none)
+// `clamp` for a value that only rounding takes past its bounds, and whose derivatives are therefore still its own.
+SG_DETAIL_SCALAR_FUNCTION(bounded, floats, smaller(larger(a, b), c), passed, none, none)
 // clang-format on
 
 namespace detail {
@@ -68,8 +75,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> variance(const char* op, const Tensor<T, D>& x, c
   // No more than it takes, since the variance's gradient passes through the unit's square.
   Tensor<T, D> unit = pow(unit_for_powers(op, x, plan, 2), 0.75);
   if (!root) unit = clamp_min(unit, 1);
-  // The deviations add up to zero, so the mean has no part in the gradient.
-  const Tensor<T, D> squares = sum(square((x - mean(x.detach(), dims, true)) / unit), dims, options.keepdim);
+  const Tensor<T, D> squares = sum(square((x - mean(x, dims, true)) / unit), dims, options.keepdim);
   const double count = std::max(static_cast<double>(plan.count) - options.correction, 0.0);
   unit = unit.reshape(plan.result);
   if (root) return expression<fn::root_fn>(squares / count, 0.5) * unit;
@@ -86,7 +92,9 @@ SG_DETAIL_OUTLINE Tensor<T, D> vector_norm(const Tensor<T, D>& x, double p, cons
   }
   if (p == 0) return sum(where(x == 0, abs(x), 1), dims, keepdim);
   const Tensor<T, D> unit = unit_for_powers("norm", x, plan, p);
-  return expression<fn::root_fn>(sum(pow(abs(x / unit), p), dims, keepdim), 1 / p) * unit.reshape(plan.result);
+  const Tensor<T, D> powers =
+      sum(pow(expression<fn::abs_unless_fn>(x / unit, std::fmod(p, 2) == 0 ? 1 : 0), p), dims, keepdim);
+  return expression<fn::root_fn>(powers, 1 / p) * unit.reshape(plan.result);
 }
 
 template <class T, class D>

@@ -15,23 +15,23 @@ namespace detail {
 template <class T>
 using SumOf = std::conditional_t<Floating<T>, T, std::int64_t>;
 
-template <class T, class D>
-class SumNode final : public Node {
- public:
-  SumNode(const char* op, const Form& output, Ref<Node> input, const Shape& kept, double divisor)
-      : Node(op, output), kept_(kept), divisor_(divisor) {
-    edges.push_back(std::move(input));
-  }
+SG_DETAIL_COLD inline void sum_vjp(Vjp& pass, const Shape& kept, double divisor) {
+  pass.send(0, Lazy(views::reshape(pass.grad(), kept)) / divisor);
+}
 
-  void backward(Backward& pass) override {
-    Array g = reshaped(name, pass.grad(), kept_);
-    if (divisor_ != 1) g = array_of(evaluated(wrap<T, D>(std::move(g)) / divisor_));
+template <class T, class D>
+struct Sum : Op {
+  Shape kept;
+  double divisor;
+
+  void describe(Attributes& out) const { out.add("kept", kept); }
+  void vjp(Vjp& pass) const { sum_vjp(pass, kept, divisor); }
+
+  void backward(Backward& pass) const {
+    Array g = reshaped(name, pass.grad(), kept);
+    if (divisor != 1) g = array_of(evaluated(wrap<T, D>(std::move(g)) / divisor));
     pass.send(0, expanded(name, g, pass.form(0).shape));
   }
-
- private:
-  Shape kept_;
-  double divisor_;
 };
 
 struct SumRequest {
@@ -49,32 +49,6 @@ void sum_kernel(const void* constants, double divisor, int device, const Shape& 
                 std::span<Strided> operands) {
   reduce(Exec<D>{device}, SumReducer<typename F::Compute, Wide<SumOf<T>>>{divisor}, with_constants<F>(constants), shape,
          dims, operands);
-}
-
-/// `source` is the node of the summed values, if they need a gradient.
-template <class T, class D>
-SG_DETAIL_OUTLINE Tensor<T, D> run_sum(const SumRequest& request, const Shape& shape, List<const Array*> inputs,
-                                       const void* constants, SumKernel kernel, Ref<Node> source) {
-  const ReducedShape plan(request.op, shape, request.dims, request.keepdim);
-  const double divisor = request.averages ? static_cast<double>(plan.count) : 1;
-  note_arguments(request.op, *inputs[0], divisor);
-  const Array wide = reduce_elements(request.op, kind_of<Wide<T>, D>, shape, plan, inputs, RowOutput::Rule::summed,
-                                     [&](int device, const Shape& part, std::span<Strided> operands) {
-                                       kernel(constants, divisor, device, part, plan.dims, operands);
-                                     });
-  Array result = reshaped(request.op, converted<T, Wide<T>, D>(wide), plan.result);
-  Ref<Node> node;
-  if constexpr (Floating<T>) {
-    if (source) node = make_ref<SumNode<T, D>>(request.op, result, std::move(source), plan.kept, divisor);
-  }
-  return Tensor<T, D>(AnyTensor(std::move(result), std::move(node)));
-}
-
-template <class T, class D>
-SG_DETAIL_OUTLINE Tensor<SumOf<T>, D> sum_tensor(const SumRequest& request, const Tensor<T, D>& x) {
-  const Array& a = array_of(x);
-  return run_sum<SumOf<T>, D>(request, a.shape, {&a}, nullptr, &sum_kernel<CopyFunctor<Arithmetic<T>, T>, T, D>,
-                              tracks(x) ? variable_of(x).node : Ref<Node>{});
 }
 
 /// The node of an expression whose values are consumed without being stored.
@@ -95,14 +69,48 @@ SG_DETAIL_OUTLINE inline Ref<Node> unstored_node(const FusedCall& call) {
   return make_ref<FusedNode>(call, form, nullptr);
 }
 
+/// Of the expression `call` if that is not null, and otherwise of the tensor `x`.
+template <class T, class D>
+SG_DETAIL_OUTLINE Tensor<T, D> run_sum(const SumRequest& request, const FusedCall* call, const AnyTensor& x,
+                                       SumKernel kernel) {
+  const Array* const only = call != nullptr ? nullptr : &array_of(x);
+  const List<const Array*> inputs = call != nullptr ? call->arrays() : List<const Array*>(&only, 1);
+  const Shape& shape = call != nullptr ? call->shape : only->shape;
+  const void* constants = call != nullptr ? call->constants : nullptr;
+  const ReducedShape plan(request.op, shape, request.dims, request.keepdim);
+  const double divisor = request.averages ? static_cast<double>(plan.count) : 1;
+  note_arguments(request.op, *inputs[0], divisor);
+  const Array wide = reduce_elements(request.op, kind_of<Wide<T>, D>, shape, plan, inputs, RowOutput::Rule::summed,
+                                     [&](int device, const Shape& part, std::span<Strided> operands) {
+                                       kernel(constants, divisor, device, part, plan.dims, operands);
+                                     });
+  Array result = reshaped(request.op, converted<T, Wide<T>, D>(wide), plan.result);
+  const Sum<T, D> op{{request.op}, plan.kept, divisor};
+  if (call == nullptr) return Tensor<T, D>(record<T>(op, result, {x}));
+  Ref<Node> node;
+  if constexpr (Floating<T>) {
+    if (Ref<Node> terms = unstored_node(*call)) {
+      node = make_ref<OpNode<Sum<T, D>>>(op, result);
+      node->edges.push_back(std::move(terms));
+    }
+  }
+  Tensor<T, D> out(AnyTensor(std::move(result), std::move(node)));
+  if (Observer::any()) call->report(op, out);
+  return out;
+}
+
+template <class T, class D>
+SG_DETAIL_OUTLINE Tensor<SumOf<T>, D> sum_tensor(const SumRequest& request, const Tensor<T, D>& x) {
+  return run_sum<SumOf<T>, D>(request, nullptr, x, &sum_kernel<CopyFunctor<Arithmetic<T>, T>, T, D>);
+}
+
 template <class X>
 Tensor<SumOf<ElementOf<X>>, DeviceOf<X>> sum_any(const SumRequest& request, const std::remove_reference_t<X>& x) {
   if constexpr (Fusable<X>) {
     if (ExprAccess::is_evaluated(x)) return sum_tensor(request, ExprAccess::stored_value(x));
     using F = ForwardFunctor<typename PartsOf<X>::Tree, typename PartsOf<X>::Compute>;
     const FusedCall call = ExprAccess::call<false>(x);
-    return run_sum<SumOf<ElementOf<X>>, DeviceOf<X>>(request, call.shape, call.arrays(), call.constants,
-                                                     &sum_kernel<F, ElementOf<X>, DeviceOf<X>>, unstored_node(call));
+    return run_sum<SumOf<ElementOf<X>>, DeviceOf<X>>(request, &call, {}, &sum_kernel<F, ElementOf<X>, DeviceOf<X>>);
   } else {
     return sum_tensor(request, evaluated(x));
   }

@@ -5,16 +5,51 @@
 #include <cstdint>
 
 #include "samegrad/backend/portable/softmax.hpp"
+#include "samegrad/expr/lazy.hpp"
 #include "samegrad/ops/arguments.hpp"
 
 namespace samegrad {
 namespace detail {
 
+inline Index softmax_columns(const Shape& shape, int dim) { return std::max<Index>(shape.empty() ? 1 : shape[dim], 1); }
+
+SG_DETAIL_COLD inline void softmax_vjp(Vjp& pass, int dim, bool logarithm) {
+  const Shape& shape = pass.node().form.shape;
+  const Shape kept = shape.empty() ? shape : with_extent(shape, dim, 1);
+  const Lazy y = pass.output(0);
+  const Lazy g = pass.grad();
+  pass.send(0, logarithm ? g - exp(y) * pass.sum_to(g, kept) : y * (g - pass.sum_to(g * y, kept)));
+}
+
+/// Saves its result.
+template <class T, class D>
+struct SoftmaxOp : Op {
+  int dim;
+  bool logarithm;
+
+  void describe(Attributes& out) const { out.add("dim", {dim}); }
+  void vjp(Vjp& pass) const { softmax_vjp(pass, dim, logarithm); }
+
+  void backward(Backward& pass) const {
+    const Array& y = pass.saved(0);
+    const Index columns = softmax_columns(y.shape, dim);
+    const Shape order = with_fastest(y.order(), dim);
+    const auto kernel = [&](const Shard& s) {
+      const Array dy = dense(s.in(1), order);
+      for_each_row(Exec<D>{s.device}, dy.numel() / columns,
+                   SoftmaxBackward<T>{columns, logarithm, s.in(0).data<T>(), dy.data<T>(), s.out().data<T>()},
+                   4 * columns);
+    };
+    pass.send(0, over_rows(name, {rows(y, y.axis), rows(pass.grad(), y.axis)},
+                           new_rows(y.kind, y.shape, y.axis).in_order(order), kernel));
+  }
+};
+
 template <class T, class D>
 SG_DETAIL_OUTLINE AnyTensor record_softmax(const char* op, const AnyTensor& input, Index dim, Softmax variant) {
   const Array& x = array_of(input);
   const int d = wrap_any_dim(op, dim, x.shape);
-  const Index columns = std::max<Index>(x.rank() == 0 ? 1 : x.shape[d], 1);
+  const Index columns = softmax_columns(x.shape, d);
   const Shape order = with_fastest(x.order(), d);
   const int axis = axis_apart_from(x, d);
   note_arguments(op, x, d);
@@ -24,18 +59,7 @@ SG_DETAIL_OUTLINE AnyTensor record_softmax(const char* op, const AnyTensor& inpu
                  SoftmaxForward<T>{columns, variant, in.data<T>(), s.out().data<T>()}, 8 * columns);
   });
   if (d == 0 && x.is_whole()) note_rows_mixed(y);
-  return record(op, y, {input}, {y}, [=](Backward& pass) {
-    const Array& out = pass.saved(0);
-    const auto kernel = [&](const Shard& s) {
-      const Array dy = dense(s.in(1), order);
-      for_each_row(Exec<D>{s.device}, dy.numel() / columns,
-                   SoftmaxBackward<T>{columns, variant == Softmax::logarithm, s.in(0).data<T>(), dy.data<T>(),
-                                      s.out().data<T>()},
-                   4 * columns);
-    };
-    pass.send(0, over_rows(op, {rows(out, out.axis), rows(pass.grad(), out.axis)},
-                           new_rows(out.kind, out.shape, out.axis).in_order(order), kernel));
-  });
+  return record(SoftmaxOp<T, D>{{op}, d, variant == Softmax::logarithm}, y, {input}, {y});
 }
 
 template <class X>

@@ -43,6 +43,13 @@ SG_DETAIL_OUTLINE Array sorted_positions(const char* op, const Array& source, in
   });
 }
 
+struct Sort : Op {
+  int dim;
+  bool descending;
+
+  void describe(Attributes& out) const { out.add("dim, descending", {dim, descending ? 1 : 0}); }
+};
+
 /// The first `k` along `dim`, or all if it is absent.
 template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<std::int64_t, D> first_positions(const char* op, const Tensor<T, D>& x, Index dim,
@@ -52,7 +59,8 @@ SG_DETAIL_OUTLINE Tensor<std::int64_t, D> first_positions(const char* op, const 
   const Index keep = k.value_or(length);
   if (keep < 0 || keep > length) fail(op, "cannot take ", keep, " along dimension ", dim, " of ", x.shape());
   if (x.dim() == 0) return zeros<std::int64_t>({}, x.device());
-  return wrap<std::int64_t, D>(sorted_positions<T, D>(op, array_of(x), d, keep, descending));
+  return Tensor<std::int64_t, D>(
+      observed(Sort{{op}, d, descending}, sorted_positions<T, D>(op, array_of(x), d, keep, descending), {x}));
 }
 
 template <class T, class D>

@@ -120,7 +120,7 @@ SG_DETAIL_OUTLINE Array take_array(const Pick& pick, const Array& source, const 
                    });
 }
 
-/// A table of `shape`. If picks of several shards can meet in it, the result lies as addends.
+/// A table of `shape`. If picks of several shards can meet in it, the result is partial.
 template <class T, class D>
 SG_DETAIL_OUTLINE Array sum_array(const Pick& pick, const Array& source, const Array& index, const Shape& shape) {
   const int axis = source.is_split() ? source.axis : pick.axis_from(index);
@@ -139,35 +139,48 @@ SG_DETAIL_OUTLINE Array sum_array(const Pick& pick, const Array& source, const A
                    kernel);
 }
 
+/// `take`, or if it `sums` then `sum_into`. It saves the index.
+template <class T, class D, bool sums>
+struct Indexing : Op {
+  Pick pick;
+
+  void describe(Attributes& out) const {
+    out.add("dim, shared, skipped", {pick.dim, pick.shared ? 1 : 0, pick.skipped});
+  }
+  Array apply(const Array& x, const Form& result, const Array& index) const {
+    return sums ? sum_array<T, D>(pick, x, index, result.shape) : taken(x, index);
+  }
+  Array transpose(const Array& g, const Form& input, const Array& index) const {
+    return sums ? taken(g, index) : sum_array<T, D>(pick, g, index, input.shape);
+  }
+
+  /// To every derivative, the row that is skipped is a constant.
+  Array taken(const Array& table, const Array& index) const {
+    if (pick.skipped < 0) return take_array<T, D>(pick, table, index);
+    const Array others = copy_of(table, row_major(table.rank()));
+    fill_zero(sliced(others, 0, pick.skipped, 1));
+    return take_array<T, D>(pick, others, index);
+  }
+};
+
 /// `index` is dense. Where it is out of range, the result is 0.
 template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> take(const Pick& pick, const Tensor<T, D>& table, const Array& index) {
   const Array picks = take_array<T, D>(pick, array_of(table), index);
   note_arguments(pick.op, picks, pick.dim, pick.skipped);
   if (pick.dim == 0) set_history(picks, {});  // the ranks may each pick their own rows of one table
-  if constexpr (Floating<T>) {
-    return Tensor<T, D>(record(pick.op, picks, {table}, {index}, [pick](Backward& pass) {
-      pass.send(0, sum_array<T, D>(pick, pass.grad(), pass.saved(0), pass.form(0).shape));
-    }));
-  } else {
-    return wrap<T, D>(picks);
-  }
+  return Tensor<T, D>(record<T>(Indexing<T, D, false>{{pick.op}, pick}, picks, {table, AnyTensor(index)}, {index}));
 }
 
 template <class T, class D>
 SG_DETAIL_OUTLINE Tensor<T, D> sum_into(const Pick& pick, const Tensor<T, D>& picks, const Array& index,
                                         const Shape& shape) {
   // Shards' sums can only be added up in a dtype that has an `add` kernel.
-  using Sum = std::conditional_t<Floating<T>, T, std::int64_t>;
-  Array table = sum_array<Sum, D>(pick, converted<Sum, T, D>(array_of(picks)), index, shape);
-  if (table.is_partial()) table = narrowed_to(kind_of<Sum, D>, all_reduced(pick.op, std::move(table)));
-  if constexpr (Floating<T>) {
-    return Tensor<T, D>(record(pick.op, table, {picks}, {index}, [pick](Backward& pass) {
-      pass.send(0, take_array<T, D>(pick, pass.grad(), pass.saved(0)));
-    }));
-  } else {
-    return wrap<T, D>(converted<T, Sum, D>(table));
-  }
+  using Total = std::conditional_t<Floating<T>, T, std::int64_t>;
+  Array table = sum_array<Total, D>(pick, converted<Total, T, D>(array_of(picks)), index, shape);
+  if (table.is_partial()) table = narrowed_to(kind_of<Total, D>, all_reduced(pick.op, std::move(table)));
+  return Tensor<T, D>(record<T>(Indexing<T, D, true>{{pick.op}, pick}, converted<T, Total, D>(table),
+                                {picks, AnyTensor(index)}, {index}));
 }
 
 template <class T, class Rule>

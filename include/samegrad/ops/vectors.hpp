@@ -66,7 +66,8 @@ detail::TensorOf<A> cosine_similarity(const A& a, const B& b, CosineSimilarityOp
     const NormalizeOptions unit{2, options.dim, options.eps};
     const auto first = normalize(detail::widened(a).expand(shape), unit);
     const auto second = normalize(detail::widened(b).expand(shape), unit);
-    return cast<detail::ElementOf<A>>(clamp(sum(first * second, options.dim), -1, 1));  // rounding may pass them
+    return cast<detail::ElementOf<A>>(
+        detail::expression<detail::fn::bounded_fn>(sum(first * second, options.dim), -1, 1));
   } else {
     return {};
   }

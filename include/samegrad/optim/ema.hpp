@@ -39,7 +39,7 @@ struct AveragePass {
 
 /// The kernels of one kind of device.
 struct AverageKernels {
-  bool is_host;
+  int id;  // of the kind of device
   Array (*widened)(const Array& value);
   Array (*narrowed)(const Array& average, Dtype dtype);
   void (*update)(Dtype dtype, int device, double weight, const std::vector<TensorTask<2>>& tasks);
@@ -47,7 +47,7 @@ struct AverageKernels {
 
 template <class D>
 inline constexpr AverageKernels average_kernels{
-    Runtime<D>::is_host,
+    Runtime<D>::id,
     [](const Array& value) {
       if (value.kind->dtype == Dtype::float16) return converted<float, f16, D>(value);
       if (value.kind->dtype == Dtype::bfloat16) return converted<float, bf16, D>(value);
@@ -117,7 +117,7 @@ class Ema {
   SG_DETAIL_OUTLINE void start(const detail::Inventory& module) {
     for (const detail::Inventory::Entry& entry : module.tensors) {
       const detail::Array value = detail::gathered(name, entry.variable->array);
-      if (value.kind->on->is_host != kernels_->is_host) {
+      if (value.kind->on->id != kernels_->id) {
         detail::fail(name, "\"", entry.name, "\" is on ", value.device_name(), ", unlike the module's parameters");
       }
       averages_.push_back({entry.name, kernels_->widened(value)});
@@ -135,7 +135,7 @@ class Ema {
       const auto& [key, average] = averages_[i];
       const detail::Array& value = module.tensors[i].variable->array;
       if (module.tensors[i].name != key || value.shape != average.shape || value.kind->dtype != kinds_[i]->dtype ||
-          value.device != average.device || value.kind->on->is_host != kernels_->is_host) {
+          value.device != average.device || value.kind->on->id != kernels_->id) {
         detail::fail(name, "the average is of \"", key, "\", ", kinds_[i]->dtype, " ", average.shape, " on ",
                      average.device_name(), ", where this module has \"", module.tensors[i].name, "\", ",
                      value.kind->dtype, " ", value.shape, " on ", value.device_name());

@@ -61,21 +61,21 @@ SG_DETAIL_OUTLINE inline const LossScale* loss_scale_of(const char* op, std::spa
     if (gradient == nullptr) continue;
     const Leaf& leaf = *leaf_of(tensor);
     if (first == nullptr) first = &leaf;
-    const auto* scale = static_cast<const LossScale*>(leaf.loss_scale.get());
+    const auto* scale = static_cast<const LossScale*>(leaf.scale.tag.get());
     if (scale != nullptr && !scale->current) {
       fail(op, "the gradient of \"", name,
            "\" dates from before the scaler's last update; call zero_grad before backward");
     }
-    if (leaf.mixed_scales || leaf.loss_scale != first->loss_scale) {
+    if (leaf.scale.mixed || leaf.scale.tag != first->scale.tag) {
       fail(op, "gradients with different loss scales have been mixed, at \"", name,
            "\"; call zero_grad, scale every loss, and unscale only after the last backward");
     }
-    if (scale != nullptr && scale->state.kind().is_host != gradient->kind->on->is_host) {
+    if (scale != nullptr && scale->state.kind().id != gradient->kind->on->id) {
       fail(op, "the loss was scaled on ", scale->state.kind().name, ", but \"", name, "\" is on ",
            gradient->device_name());
     }
   }
-  return first != nullptr ? static_cast<const LossScale*>(first->loss_scale.get()) : nullptr;
+  return first != nullptr ? static_cast<const LossScale*>(first->scale.tag.get()) : nullptr;
 }
 
 /// The gradients that are present on one device.

@@ -9,7 +9,7 @@ namespace detail {
 SG_DETAIL_OUTLINE inline AnyTensor gather_tensor(const AnyTensor& x) {
   if (!array_of(x).is_split()) return x;
   const OpScope scope("gather");
-  return record("gather", gathered("gather", array_of(x)), {x}, {}, [](Backward& pass) { pass.send(0, pass.grad()); });
+  return record(PassesGradient<>{{"gather"}}, gathered("gather", array_of(x)), {x});
 }
 
 }  // namespace detail

@@ -12,6 +12,36 @@
 
 namespace samegrad::detail {
 
+/// Of a whole tensor, within one process.
+struct Scatter : Op {
+  Array apply(const Array& x, const Form& result, const Array& /*saved*/) const {
+    Array out = distributed(name, dense(x), result.axis, result.partition, &Traffic::scattered);
+    out.device = result.device;
+    return out;
+  }
+  Array transpose(Array g, const Form& input, const Array& /*saved*/) const {
+    g.device = input.device;
+    return gathered(name, g, &Traffic::scattered);
+  }
+};
+
+/// Of each rank's own rows, which lie along `axis` as `given` says.
+struct JoinRanks : Op {
+  Ref<Partition> given;
+  int axis;
+
+  void backward(Backward& pass) const {
+    const Array rows = distributed(name, pass.grad(), axis, given, &Traffic::scattered).parts()[0];
+    if (!pass.needs(0)) return;
+    pass.send(0, rows.device == pass.form(0).device ? rows : copy_to(rows, rows.kind, pass.form(0).device));
+  }
+  // A loss made of such a gradient would be one rank's, and the ranks' would be added where they should be averaged.
+  void vjp(Vjp& /*pass*/) const {
+    fail(name, "a gradient that is differentiated again must be the whole batch's, and not that of a rank's own rows; ",
+         "split first, as in `x = dp.split(own).requires_grad_()`, and differentiate by x");
+  }
+};
+
 class Splitter {
  public:
   Splitter(const Placement& placement, const ParallelSettings& settings, int home)
@@ -31,7 +61,7 @@ class Splitter {
     if (a.axis == axis && a.partition->group == group_) return x;
     const OpScope scope("split");
     if (a.is_split()) {
-      return record("split", spread_evenly(a, axis), {x}, {}, [](Backward& pass) { pass.send(0, pass.grad()); });
+      return record(PassesGradient<>{{"split"}}, spread_evenly(a, axis), {x});
     }
     if (!group_->communicator) return split_within_process(x, axis);
     return join_ranks(x, axis);
@@ -42,7 +72,7 @@ class Splitter {
     const Ref<Partition> target = make_ref<Partition>(group_, group_->even_bounds(a.shape[axis]),
                                                       a.partition ? a.partition->batch : Ref<LoadedBatch>{});
     Array out = distributed("split", a, axis, target, &Traffic::scattered);
-    out.partition = target;  // it may have matched as it lay, under another group's policies
+    out.partition = target;  // it may have matched as it was, under another group's policies
     return out;
   }
 
@@ -52,11 +82,7 @@ class Splitter {
     a.strides = dense_strides(a.shape, row_major(a.rank()));
     Array out = spread_evenly(a, axis);
     if (home_ >= 0) out.device = home_;
-    return record("split", out, {x}, {}, [](Backward& pass) {
-      Array gradient = pass.grad();
-      gradient.device = pass.form(0).device;
-      pass.send(0, gathered("split", gradient, &Traffic::scattered));
-    });
+    return record(Scatter{{"split"}}, out, {x});
   }
 
   AnyTensor join_ranks(const AnyTensor& x, int axis) const {
@@ -77,15 +103,10 @@ class Splitter {
       return own.device == home_ ? copy_of(own, order) : copy_to(dense(own), own.kind, home_);
     });
     if (group_->fixed_order) out = spread_evenly(out, axis);
-    if (!recorded) return AnyTensor(std::move(out));
-
-    const auto give_back = [as_given, axis](Backward& pass) {
-      const Array rows = distributed("split", pass.grad(), axis, as_given, &Traffic::scattered).parts()[0];
-      if (!pass.needs(0)) return;
-      pass.send(0, rows.device == pass.form(0).device ? rows : copy_to(rows, rows.kind, pass.form(0).device));
-    };
-    Ref<Node> node = make_ref<FunctionNode<decltype(give_back)>>("split", out, give_back);
-    node->edges.push_back(tracks(x) ? variable_of(x).node : Ref<Node>{});
+    const JoinRanks op{{"split"}, as_given, axis};
+    if (!recorded || tracks(x)) return record(op, out, {x});
+    Ref<Node> node = make_ref<OpNode<JoinRanks>>(op, out);
+    node->edges.resize(1);
     return AnyTensor(std::move(out), std::move(node));
   }
 

@@ -14,7 +14,7 @@ SG_DETAIL_OUTLINE inline AnyTensor clone_in_order(const char* op, const AnyTenso
   const Array& a = array_of(x);
   const Array out = inheriting(copy_of(a, order), {&a});
   if (stands_in) mark_stand_ins(out, a);
-  return record_rearrangement(op, out, x, [](Backward& pass) { pass.send(0, pass.grad()); });
+  return record(PassesGradient<Rearrangement>{{{op}}}, out, {x});
 }
 
 SG_DETAIL_OUTLINE inline AnyTensor make_contiguous(const AnyTensor& x) {
@@ -24,15 +24,20 @@ SG_DETAIL_OUTLINE inline AnyTensor make_contiguous(const AnyTensor& x) {
   return a.is_dense(order) ? x : clone_in_order("contiguous", x, order, would_be_row_major(a) && a.is_dense(a.order()));
 }
 
+struct Transfer : Op {
+  static constexpr Node::Reach reach = Node::Reach::moved;
+
+  Array apply(const Array& x, const Form& result, const Array& /*saved*/) const {
+    return copy_to(gathered(name, x), result.kind, result.device);
+  }
+  Array transpose(const Array& g, const Form& input, const Array& saved) const { return apply(g, input, saved); }
+};
+
 SG_DETAIL_OUTLINE inline AnyTensor move_to(const AnyTensor& x, const Kind* kind, int device) {
   const Array& a = array_of(x);
-  if (a.kind->on->is_host == kind->on->is_host && a.device == device) return x;
+  if (a.kind->on->id == kind->on->id && a.device == device) return x;
   const OpScope scope("to");
-  const auto backward = [](Backward& pass) {
-    pass.send(0, copy_to(pass.grad(), pass.form(0).kind, pass.form(0).device));
-  };
-  return with_reach(Node::Reach::moved,
-                    record("to", inheriting(copy_to(readable("to", a), kind, device), {&a}), {x}, {}, backward));
+  return record(Transfer{{"to"}}, inheriting(copy_to(readable("to", a), kind, device), {&a}), {x});
 }
 
 inline void check_untracked_source(const char* op, bool tracked) {
@@ -58,6 +63,7 @@ SG_DETAIL_OUTLINE inline const Array& writable(const char* op, const AnyTensor& 
   }
   // An update written by hand cannot be held back on the device, as an optimizer's is.
   if (handle_of(x)->requires_grad()) a.kind->on->finish_checks();
+  Observer::tell_of_write(a);
   return a;
 }
 

@@ -13,6 +13,7 @@
 #include "samegrad/tensor/copies.hpp"
 #include "samegrad/tensor/optional_tensor.hpp"
 #include "samegrad/tensor/shorthands.hpp"
+#include "samegrad/tensor/tape/hooks.hpp"
 #include "samegrad/tensor/views.hpp"
 
 namespace samegrad {
@@ -72,6 +73,14 @@ constexpr bool require_same_type() {
                 "samegrad: the tensors have different dtypes; convert one, as in sg::cast<float>(x)");
   return require_same_device<X, Y>() && std::same_as<ElementOf<X>, ElementOf<Y>>;
 }
+
+struct FirstOrderOptions {
+  bool retain_graph = false;
+};
+
+/// Defined in `derivatives/grad.hpp`.
+template <class T, class D>
+void backward_with(const Tensor<T, D>& root, const AnyTensor& seed, const BackwardOptions& options);
 
 /// A tensor is a handle, so `const` does not protect its elements: members that write are `const` too.
 /// Dimensions and indices may count from the end. Anything out of range throws `Error`.
@@ -235,12 +244,12 @@ class TensorMembers : public Shorthands<Self> {
   /// The same memory, off the tape.
   Result detach() const { return Result(AnyTensor(array())); }
 
-  /// Absent until a backward pass reaches this leaf, and always for a tensor that is not a leaf.
+  /// Absent until a backward pass reaches this leaf, or this tensor after `retain_grad`.
   /// It is a `std::optional`, but `*` and `->` then throw.
   const OptionalTensor<Result> grad() const {
     return {Result(gradient_tensor(self())),
-            "grad: the gradient is absent: the tensor is not a leaf that requires one, or no backward has reached it "
-            "since the last zero_grad"};
+            "grad: the gradient is absent: the tensor is not a leaf that requires one and has no retain_grad, or no "
+            "backward has reached it since the last zero_grad"};
   }
   /// Stores a copy of `gradient`, which has this leaf's shape and device; or makes the gradient absent.
   void set_grad(const std::optional<Result>& gradient) const {
@@ -252,27 +261,53 @@ class TensorMembers : public Shorthands<Self> {
     leaf.replace_gradient(std::move(copy));
   }
   /// Makes the gradient absent.
-  void zero_grad() const {
-    if (Leaf* leaf = leaf_of(self())) leaf->clear_gradient();
+  void zero_grad() const { clear_gradient(self()); }
+
+  /// Has `backward` keep this tensor's gradient, off the tape, though it is not a leaf.
+  void retain_grad() const {
+    HookList<>::change("retain_grad", self(), [&](HookList<>& list) { list.retains = !is_leaf(); });
+  }
+
+  /// Calls `hook(gradient)` whenever a pass has the whole of this tensor's gradient. If it returns a tensor, that goes
+  /// on in its place. Across processes, every rank registers it.
+  template <class F>
+  HookHandle register_hook(F hook) const {
+    const Ref<Hook> added = make_ref<TypedHook<Result, F>>(std::move(hook));
+    HookList<>::change("register_hook", self(), [&](HookList<>& list) { list.hooks.push_back(added); });
+    return HookHandle(added);
   }
 
   /// Adds the gradient of this one-element tensor to that of every leaf that it depends on.
-  void backward(BackwardOptions options = {}) const {
+  template <std::same_as<BackwardOptions> Options = BackwardOptions>
+  void backward(const Options& options) const {
+    backward_with(self(), AnyTensor(unit_seed()), options);
+  }
+  // Without `create_graph` among the options this is chosen, and the program does not compile the derivative rules.
+  void backward(FirstOrderOptions options = {}) const { Backward::run(self(), unit_seed(), options.retain_graph); }
+
+  /// The same for `sum(*this * gradient)`.
+  template <std::same_as<BackwardOptions> Options = BackwardOptions>
+  void backward(const Result& gradient, const Options& options) const {
+    checked_gradient("backward", gradient);
+    backward_with(self(), gradient, options);
+  }
+  void backward(const Result& gradient, FirstOrderOptions options = {}) const {
+    Backward::run(self(), checked_gradient("backward", gradient), options.retain_graph);
+  }
+  template <TensorLike X>
+  requires(!std::same_as<TensorOf<X>, Result>) void backward(const X& /*gradient*/,
+                                                             BackwardOptions /*options*/ = {}) const {
+    require_same_type<Self, X>();
+  }
+
+ private:
+  Array unit_seed() const {
     static_assert(holds<Floating<T>>, "samegrad: only floating-point tensors can have gradients");
     const Array& a = array();
     if (a.numel() != 1)
       fail("backward", "the tensor must have one element, and has the shape ", a.shape, "; reduce it");
-    Backward::run(self(), filled<D>(new_array(a.kind, a.device, a.shape), static_cast<T>(1)), options);
+    return filled<D>(new_array(a.kind, a.device, a.shape), static_cast<T>(1));
   }
-  /// The same for `sum(*this * gradient)`.
-  template <TensorLike X>
-  void backward(const X& gradient, BackwardOptions options = {}) const {
-    if constexpr (require_same_type<Self, X>()) {
-      Backward::run(self(), checked_gradient("backward", evaluated(gradient)), options);
-    }
-  }
-
- private:
   const Result& self() const { return evaluated(static_cast<const Self&>(*this)); }
   const Array& array() const { return array_of(self()); }
   const Form& form() const { return variable_of(self()).array; }

@@ -9,6 +9,56 @@
 
 namespace samegrad::detail::views {
 
+struct Reshape : Rearrangement {
+  void backward(Backward& pass) const { pass.send(0, reshaped(name, pass.grad(), pass.form(0).shape)); }
+  void vjp(Vjp& pass) const {
+    pass.send(0, record(*this, reshaped(name, array_of(pass.grad()), pass.form(0).shape), {pass.grad()}));
+  }
+};
+
+struct Permute : Rearrangement {
+  Shape dims;
+
+  Permute inverse() const {
+    Permute back = *this;
+    for (int d = 0; d < dims.rank(); ++d) back.dims[dims[d]] = d;
+    return back;
+  }
+
+  void describe(Attributes& out) const { out.add("dims", dims); }
+  void backward(Backward& pass) const { pass.send(0, permuted(pass.grad(), inverse().dims)); }
+  void vjp(Vjp& pass) const {
+    const Permute back = inverse();
+    pass.send(0, record(back, permuted(array_of(pass.grad()), back.dims), {pass.grad()}));
+  }
+};
+
+struct Slice : Op {
+  static constexpr Node::Reach reach = Node::Reach::moved;
+  int dim;
+  Index start;
+  Index length;
+  Index step;
+
+  Array of(const Array& a) const { return sliced(a, dim, start, length, step); }
+
+  void describe(Attributes& out) const { out.add("dim, start, length, step", {dim, start, length, step}); }
+  Array apply(const Array& x, const Form& /*result*/, const Array& /*saved*/) const { return of(x); }
+  Array transpose(const Array& g, const Form& input, const Array& /*saved*/) const {
+    Array out = zeros_like_form(input, input.order());
+    const Array part = of(out);
+    copy_into(part, placed_as(name, g, part));
+    return out;
+  }
+  // Many slices of one tensor add to one gradient, with no zeros for each.
+  void backward(Backward& pass) const {
+    pass.add_to_part(0, [&](const Array& total, const Array& term) {
+      const Array part = of(total);
+      add_into(part, part, term);
+    });
+  }
+};
+
 /// `shape` has the right number of elements. A `strict` caller has promised a view.
 SG_DETAIL_OUTLINE inline AnyTensor with_shape(const char* op, const AnyTensor& x, const Shape& shape,
                                               bool strict = false) {
@@ -18,8 +68,7 @@ SG_DETAIL_OUTLINE inline AnyTensor with_shape(const char* op, const AnyTensor& x
     if (strict || would_be_row_major(a) || reshaped_strides(a.shape, a.strides, shape)) mark_stand_ins(out, a);
     if (a.is_whole() && a.rank() > 0 && shape.rank() > 0 && shape[0] == a.shape[0]) set_history(out, history_of(a));
   }
-  return record_rearrangement(op, out, x,
-                              [op](Backward& pass) { pass.send(0, reshaped(op, pass.grad(), pass.form(0).shape)); });
+  return record(Reshape{{{op}}}, out, {x});
 }
 
 SG_DETAIL_OUTLINE inline Shape infer_shape(const char* op, const Shape& from, const Shape& wanted) {
@@ -81,14 +130,12 @@ SG_DETAIL_OUTLINE inline AnyTensor permute(const AnyTensor& x, const Shape& want
   const Array& a = array_of(x);
   Shape dims = wanted;
   for (Index& dim : dims) dim = wrap_dim("permute", dim, a.shape);
-  Shape inverse = row_major(a.rank());
-  if (!std::is_permutation(dims.begin(), dims.end(), inverse.begin(), inverse.end())) {
+  const Shape all = row_major(a.rank());
+  if (!std::is_permutation(dims.begin(), dims.end(), all.begin(), all.end())) {
     fail("permute", wanted, " does not name each dimension of ", a.shape, " once");
   }
-  for (int d = 0; d < dims.rank(); ++d) inverse[dims[d]] = d;
   note_arguments("permute", a, dims);
-  return record_rearrangement("permute", permuted(a, dims), x,
-                              [inverse](Backward& pass) { pass.send(0, permuted(pass.grad(), inverse)); });
+  return record(Permute{{{"permute"}}, dims}, permuted(a, dims), {x});
 }
 
 SG_DETAIL_OUTLINE inline AnyTensor transpose(const AnyTensor& x, Index dim0, Index dim1) {
@@ -102,13 +149,8 @@ SG_DETAIL_OUTLINE inline AnyTensor transpose(const AnyTensor& x, Index dim0, Ind
 SG_DETAIL_OUTLINE inline AnyTensor window(const char* op, const AnyTensor& x, int dim, Index start, Index length,
                                           Index step) {
   note_arguments(op, array_of(x), dim, start, length, step);
-  const auto backward = [=](Backward& pass) {
-    pass.add_to_part(0, [&](const Array& total, const Array& term) {
-      const Array part = sliced(total, dim, start, length, step);
-      add_into(part, part, term);
-    });
-  };
-  return with_reach(Node::Reach::moved, record(op, sliced(array_of(x), dim, start, length, step), {x}, {}, backward));
+  const Slice slice{{op}, dim, start, length, step};
+  return record(slice, slice.of(array_of(x)), {x});
 }
 
 SG_DETAIL_OUTLINE inline AnyTensor narrow(const AnyTensor& x, Index dim, Index start, Index length) {
@@ -154,7 +196,7 @@ SG_DETAIL_OUTLINE inline AnyTensor expand(const AnyTensor& x, const Shape& wante
   check_shape("expand", shape);
   const Array out = expanded("expand", a, shape);
   mark_stand_ins(out, a);
-  return record("expand", out, {x}, {}, [](Backward& pass) { pass.send(0, pass.grad()); });
+  return record(PassesGradient<>{{"expand"}}, out, {x});
 }
 
 /// The lengths of the pieces of `size` along `dim`; the last may be shorter.

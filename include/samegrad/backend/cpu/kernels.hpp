@@ -3,6 +3,7 @@
 
 #include "samegrad/backend/cpu/bounds.hpp"
 #include "samegrad/backend/cpu/conv.hpp"
+#include "samegrad/backend/cpu/formula.hpp"
 #include "samegrad/backend/cpu/gemm.hpp"
 #include "samegrad/backend/cpu/map.hpp"
 #include "samegrad/backend/cpu/math.hpp"

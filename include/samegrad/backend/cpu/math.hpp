@@ -13,7 +13,7 @@
 namespace samegrad::detail::math {
 
 template <class V>
-concept Vector = !Number<V>;
+concept Vector = !Number<V> && !std::is_class_v<V>;
 template <class V, class T>
 concept VectorOf = Vector<V> && std::is_same_v<T, Lane<V>>;
 template <class V>

@@ -15,6 +15,7 @@ namespace samegrad::detail {
 
 template <>
 struct Runtime<Cpu> {
+  static constexpr int id = CpuTag::kind;
   /// Whether the host may dereference this kind of device's pointers.
   static constexpr bool is_host = true;
 

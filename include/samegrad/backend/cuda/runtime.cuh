@@ -14,6 +14,7 @@ namespace samegrad::detail {
 
 template <>
 struct Runtime<Cuda> {
+  static constexpr int id = CudaTag::kind;
   static constexpr bool is_host = false;
 
   static Ref<Storage> allocate(int device, std::size_t bytes) { return cuda::allocate(device, bytes); }

@@ -142,6 +142,29 @@ struct PoolForward {
   }
 };
 
+/// What max pooling would give if these were its winners. It is called for each element of the output.
+template <class T>
+struct ReadWinners {
+  PoolShape shape;
+  const T* input;
+  const void* winners;
+  T* output;
+
+  SG_HOST_DEVICE void operator()(Index i) const {
+    const Index tap =
+        shape.is_small() ? static_cast<const std::uint8_t*>(winners)[i] : static_cast<const std::int32_t*>(winners)[i];
+    const Index pixel = i / shape.channels;
+    const Index line = pixel / shape.width.output;
+    const Index y =
+        shape.height.window(line % shape.height.output).origin + tap / shape.width.kernel * shape.height.dilation;
+    const Index x =
+        shape.width.window(pixel % shape.width.output).origin + tap % shape.width.kernel * shape.width.dilation;
+    const bool inside = tap < shape.taps() && y >= 0 && y < shape.height.input && x >= 0 && x < shape.width.input;
+    const Index from = (line / shape.height.output * shape.height.input + y) * shape.width.input + x;
+    output[i] = inside ? input[from * shape.channels + i % shape.channels] : T{};
+  }
+};
+
 /// Rows are lines of the input, so that overlapping windows add in a fixed order with no atomics.
 template <class T, bool is_max>
 struct PoolBackward {

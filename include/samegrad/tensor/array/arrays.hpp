@@ -176,7 +176,7 @@ inline Array narrowed(Array a, int dim, Index start, Index length, Index step = 
 SG_DETAIL_OUTLINE inline void transfer(const Array& to, const Array& from) {
   if (from.numel() == 0) return;
   const DeviceKind& on = to.kind->on->is_host ? *from.kind->on : *to.kind->on;
-  const auto index = [&](const Array& a) { return a.kind->on->is_host == on.is_host ? a.device : host_memory; };
+  const auto index = [&](const Array& a) { return a.kind->on->id == on.id ? a.device : host_memory; };
   on.transfer(to.data(), index(to), from.data(), index(from), from.bytes());
 }
 

@@ -13,6 +13,7 @@ namespace samegrad::detail {
 
 template <class D>
 inline constexpr DeviceKind device_kind{D::name,
+                                        Runtime<D>::id,
                                         Runtime<D>::is_host,
                                         &Runtime<D>::allocate,
                                         &Runtime<D>::zero,

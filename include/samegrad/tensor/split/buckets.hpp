@@ -17,11 +17,11 @@ class Buckets final : public Counted {
   void add(Leaf& leaf, Array terms, AfterSum after_sum) {
     const Ref<Group> group = terms.partition->group;
     if (after_sum == nullptr) {
-      if (Array displaced = accumulate_partial(leaf.deferred, std::move(terms), leaf.order); displaced.defined()) {
+      if (Array displaced = accumulate_partial(leaf.partial, std::move(terms), leaf.order); displaced.defined()) {
         leaf.add_gradient(std::move(displaced));
       }
       if (group->deferrals > 0) return;
-      terms = std::exchange(leaf.deferred, {});
+      terms = std::exchange(leaf.partial, {});
     }
     const Target target{&leaf, after_sum};
     if (!group->communicator) return target.add(all_reduced("backward", std::move(terms)));

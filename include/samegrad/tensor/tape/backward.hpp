@@ -1,4 +1,4 @@
-// One backward pass: carries gradients along the tape, and makes each lie as the value that it belongs to does.
+// One first-order backward pass: carries gradients along the tape as arrays, and places each as its value is placed.
 #pragma once
 
 #include <cstddef>
@@ -6,57 +6,66 @@
 #include <utility>
 #include <vector>
 
-#include "samegrad/autograd/schedule.hpp"
 #include "samegrad/tensor/array/broadcast.hpp"
 #include "samegrad/tensor/tape/leaf.hpp"
+#include "samegrad/tensor/tape/walk.hpp"
 
 namespace samegrad {
 
 struct BackwardOptions {
   /// Keeps the saved tensors, so that backward can pass through this graph again.
   bool retain_graph = false;
+  /// Records the pass, so that the gradients can be differentiated in turn. It retains the graph.
+  bool create_graph = false;
 };
 
 namespace detail {
 
-/// The public members are what a node's `backward` sees. Inputs are numbered as they were recorded.
-class Backward {
+/// The public members are what a node's `backward` sees.
+class Backward : public Walk {
  public:
-  SG_DETAIL_OUTLINE static void run(const AnyTensor& root, Array seed, BackwardOptions options) {
+  SG_DETAIL_OUTLINE static void run(const AnyTensor& root, Array seed, bool retain_graph) {
+    check_differentiable("backward", root);
+    check_not_in_recompute();
     const Ref<Node> node = variable_of(root).node;
-    if (!variable_of(root).requires_grad()) {
-      fail("backward", "the tensor does not require a gradient: no input did, or it was made under NoGrad");
-    }
-    const NoGrad no_grad;
-    Backward pass(*node);
-    pass.receive(0, std::move(seed));
-    pass.schedule_.for_each([&](std::size_t number) { pass.visit(number, options); });
-    if (pass.buckets_) pass.engine_->finish_buckets(*pass.buckets_);
+    Backward(*node, retain_graph).start(std::move(seed));
   }
 
-  /// Set by the node that scales a loss, and passed on to the leaves.
-  Ref<Counted> loss_scale;
+  /// The gradients of `targets`, undefined where none arrives, with no change to any leaf. If it `stops` at them, it
+  /// does not go through one to reach another, and leaves partial gradients so.
+  template <class = void>
+  static std::vector<Array> capture(Node& root, Array seed, List<Node*> targets, bool retain_graph,
+                                    bool stops = false) {
+    Backward pass(root, retain_graph);
+    pass.aim_at(targets, stops);
+    pass.keeps_partial_ = stops;
+    pass.captured_.resize(pass.schedule_.size());
+    pass.start(std::move(seed));
+    std::vector<Array> gradients;
+    for (const Node* target : targets) {
+      gradients.push_back(pass.schedule_.contains(target) ? pass.captured_[pass.schedule_.number_of(target)] : Array{});
+    }
+    return gradients;
+  }
 
   /// The gradient of the output, in any layout. If `is_exclusive`, the node may overwrite it.
   const Array& grad() const { return grad_; }
-  const Array& saved(std::size_t i) const { return node_->saved(i); }
-  bool needs(std::size_t i) const { return static_cast<bool>(node_->edges[i]); }
-  /// Of an input that `needs` a gradient.
-  const Form& form(std::size_t i) const { return node_->edges[i]->form; }
 
-  /// Gives an input its gradient, which may lie in any way and may still have the shape that the input was broadcast
-  /// to. Does nothing if the array is undefined or the input needs none.
+  /// Gives an input its gradient, which may be placed in any way and may still have the shape that the input was
+  /// broadcast to. Does nothing if the array is undefined or the input needs none.
   SG_DETAIL_OUTLINE void send(std::size_t i, Array gradient) {
     if (!needs(i) || !gradient.defined()) return;
     if (gradient.shape != form(i).shape) gradient = sum_to(node_->name, gradient, form(i).shape);
     receive(schedule_.number_of(node_->edges[i].get()), std::move(gradient));
   }
 
-  /// `send` for addends whose sum must first pass through `after_sum`.
+  /// `send` for a partial gradient whose sum must first pass through `after_sum`.
   SG_DETAIL_OUTLINE void send_after_sum(std::size_t i, Array terms, AfterSum after_sum) {
     if (!needs(i)) return;
     Node& target = *node_->edges[i];
-    if (!target.is_leaf || !target.form.is_whole()) return send(i, after_sum(all_reduced(target.name, terms)));
+    if (!target.is_leaf || !target.form.is_whole() || target.hooks || has_targets()) {
+      return send(i, after_sum(all_reduced(target.name, terms)));
+    }
     deliver(static_cast<Leaf&>(target), {}, std::move(terms), after_sum);
   }
 
@@ -77,11 +86,21 @@ class Backward {
   /// A node's gradient so far, in two parts. Few nodes have one at a time, so slots are reused.
   struct Slot {
     Array direct;
-    Array pending;  // as addends
+    Array partial;
     int terms = 0;
   };
 
-  explicit Backward(Node& root) : schedule_(root), slot_of_(schedule_.size(), none) { slots_.reserve(4); }
+  Backward(Node& root, bool retain_graph) : Walk(root), retain_graph_(retain_graph), slot_of_(schedule_.size(), none) {
+    slots_.reserve(4);
+  }
+
+  SG_DETAIL_OUTLINE void start(Array seed) {
+    check_nodes();
+    const NoGrad no_grad;
+    receive(0, std::move(seed));
+    schedule_.for_each([&](std::size_t number) { visit(number); });
+    if (buckets_) engine_->finish_buckets(*buckets_);
+  }
 
   Slot& slot(std::size_t number) {
     std::size_t& index = slot_of_[number];
@@ -100,7 +119,7 @@ class Backward {
     Slot& sum = slot(number);
     if (gradient.is_partial()) {
       if (gradient.kind->wide != nullptr) gradient = widened_array(gradient);
-      gradient = target.form.is_whole() ? accumulate_partial(sum.pending, std::move(gradient), target.form.order())
+      gradient = target.form.is_whole() ? accumulate_partial(sum.partial, std::move(gradient), target.form.order())
                                         : all_reduced(target.name, std::move(gradient));
       if (!gradient.defined()) return;
     }
@@ -122,7 +141,7 @@ class Backward {
     if (!is_wide(term)) term = widened_array(term);
   }
 
-  SG_DETAIL_OUTLINE void visit(std::size_t number, BackwardOptions options) {
+  SG_DETAIL_OUTLINE void visit(std::size_t number) {
     Node& node = schedule_.node(number);
     Slot sum;
     if (const std::size_t index = slot_of_[number]; index != none) {
@@ -130,34 +149,57 @@ class Backward {
       if (sum.direct.defined() && node.form.kind->wide != nullptr)
         sum.direct = narrowed_to(node.form.kind, std::move(sum.direct));
       slots_[index].terms = 0;
-      if (slots_[index].pending.defined()) sum.pending = std::exchange(slots_[index].pending, {});
+      if (slots_[index].partial.defined()) sum.partial = std::exchange(slots_[index].partial, {});
       free_.push_back(index);
     }
-    if (node.is_leaf) return deliver(static_cast<Leaf&>(node), std::move(sum.direct), std::move(sum.pending), nullptr);
+    if (node.hooks || is_target(number)) intercept(number, sum);
+    if (!goes_through(number)) return;
+    if (node.is_leaf) return deliver(static_cast<Leaf&>(node), std::move(sum.direct), std::move(sum.partial), nullptr);
     const std::lock_guard lock(node.mutex);
-    node.check_not_released();  // by a pass on another thread, since this one began
-    if (sum.pending.defined() && node.passes_partial) {
-      differentiate(node, std::move(sum.pending));
-    } else if (sum.pending.defined()) {
-      accumulate(sum.direct, narrowed_to(node.form.kind, all_reduced(node.name, std::move(sum.pending))),
-                 node.form.order());
+    if (sum.direct.defined() || sum.partial.defined()) node.begin_use();
+    if (sum.partial.defined() && node.passes_partial) {
+      differentiate(node, std::move(sum.partial));
+    } else if (sum.partial.defined()) {
+      complete(node, sum);
     }
     if (sum.direct.defined()) differentiate(node, std::move(sum.direct));
-    if (!options.retain_graph) node.release_saved();
+    node.end_use(retain_graph_);
     if (buckets_) engine_->poll_buckets(*buckets_);
   }
 
-  void deliver(Leaf& leaf, Array&& direct, Array&& pending, AfterSum after_sum) {
-    if (!leaf.active || (!direct.defined() && !pending.defined())) return;
+  /// Sums the partial gradient into the rest.
+  SG_DETAIL_OUTLINE static void complete(const Node& node, Slot& sum) {
+    accumulate(sum.direct, narrowed_to(node.form.kind, all_reduced(node.name, std::exchange(sum.partial, {}))),
+               node.form.order());
+  }
+
+  /// Hooks and callers see the whole batch's gradient, and never one shard's term.
+  SG_DETAIL_OUTLINE void intercept(std::size_t number, Slot& sum) {
+    Node& node = schedule_.node(number);
+    if (keeps_partial_ && is_target(number)) {
+      if (sum.direct.defined())
+        fail("per_sample_grad", "a tensor of shape ", node.form.shape,
+             " that needs a gradient has a row for each sample, but is not part of the batch");
+      captured_[number] = std::move(sum.partial);
+      return;
+    }
+    if (sum.partial.defined()) complete(node, sum);
+    if (!sum.direct.defined()) return;
+    if (node.hooks) sum.direct = array_of(node.hooks->run(node, AnyTensor(sum.direct), !has_targets()));
+    if (is_target(number)) captured_[number] = sum.direct;
+  }
+
+  void deliver(Leaf& leaf, Array&& direct, Array&& partial, AfterSum after_sum) {
+    if (!leaf.active || (!direct.defined() && !partial.defined())) return;
     const std::lock_guard lock(leaf.mutex);
     leaf.begin_delivery(loss_scale);
     if (direct.defined()) {
       leaf.has_local_term = true;
       leaf.add_gradient(std::move(direct));
     }
-    if (!pending.defined()) return;
-    engine_ = pending.group().engine;
-    engine_->add_to_buckets(buckets_, leaf, std::move(pending), after_sum);
+    if (!partial.defined()) return;
+    engine_ = partial.group().engine;
+    engine_->add_to_buckets(buckets_, leaf, std::move(partial), after_sum);
   }
 
   void differentiate(Node& node, Array&& gradient) {
@@ -170,13 +212,14 @@ class Backward {
 
   static constexpr std::size_t none = SIZE_MAX;
 
-  Schedule schedule_;
+  bool retain_graph_;
+  bool keeps_partial_ = false;
+  std::vector<Array> captured_;  // by the number of the node
   std::vector<std::size_t> slot_of_;
   std::vector<Slot> slots_;
   std::vector<std::size_t> free_;
   const SplitEngine* engine_ = nullptr;
   Ref<Counted> buckets_;
-  Node* node_ = nullptr;
   Array grad_;
 };
 

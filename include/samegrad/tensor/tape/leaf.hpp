@@ -7,93 +7,64 @@
 #include <vector>
 
 #include "samegrad/tensor/split/engine.hpp"
+#include "samegrad/tensor/tape/carried_scale.hpp"
+#include "samegrad/tensor/tape/parameter_links.hpp"
 #include "samegrad/tensor/tape/variable.hpp"
 
 namespace samegrad::detail {
 
-/// What a `Parameter` hears from its copies, and from theirs.
-struct Copies final : Counted {
-  Ref<Copies> of_original;
-  /// One that no optimizer holds has had a gradient.
-  std::atomic<bool> trained{false};
-  /// The `Parameter` is gone.
-  std::atomic<bool> abandoned{false};
-};
-
-/// Held by the parameters that a `DataParallel` keeps alike across processes. It is emptied when that ends.
-struct Replication final : Counted {
-  Ref<Group> group;
-};
-
-/// The gradient lies as the tensor does, dense in the same order. Passes on several threads may add to it, and whoever
-/// calls the members that change it holds `mutex`.
-class Leaf final : public Node {
+/// The gradient is placed as the tensor is, and dense in the same order. Passes on several threads may add to it, and
+/// whoever calls the members that change it holds `mutex`.
+class Leaf final : public Node, public ParameterLinks {
  public:
   explicit Leaf(const Form& tensor) : Node("leaf", tensor), order(tensor.order()) { is_leaf = true; }
 
   const Shape order;
-  bool is_parameter = false;
-  /// The `Parameter` that owned this has been destroyed or replaced, so training it would change nothing.
-  bool retired = false;
-  bool has_optimizer = false;
-  Ref<Copies> copies;
-  Ref<Copies> copy_of_parameter;
-  std::vector<Ref<Replication>> replications;
   /// Some of the gradient is not a sum over all ranks, and so may differ between them.
   bool has_local_term = false;
-  /// Addends that `DataParallel::no_sync` has held back.
-  Array deferred;
-  /// The scaler, if any, whose factor is still in the gradient; and whether passes with different ones have added to
-  /// it.
-  Ref<Counted> loss_scale;
-  bool mixed_scales = false;
-
-  /// Null unless a living `DataParallel` keeps this alike across processes.
-  const Group* replicated_over() const {
-    for (auto each = replications.rbegin(); each != replications.rend(); ++each) {
-      if ((*each)->group) return (*each)->group.get();
-    }
-    return nullptr;
-  }
+  /// The part of the gradient that `DataParallel::no_sync` has kept from being summed.
+  Array partial;
+  CarriedScale scale;
 
   /// A pass that was scaled so is about to add to the gradient.
-  void begin_delivery(const Ref<Counted>& scale) {
-    if (gradient_ || deferred.defined()) {
-      mixed_scales = mixed_scales || loss_scale != scale;
-    } else {
-      loss_scale = scale;
-    }
-    if (has_optimizer) return;
-    for (Copies* line = copy_of_parameter.get(); line != nullptr; line = line->of_original.get()) line->trained = true;
+  void begin_delivery(const Ref<Counted>& loss_scale) {
+    scale.add_term(loss_scale, !gradient_ && !partial.defined());
+    note_gradient();
   }
 
-  /// Null if absent. Sums what was deferred, which all ranks must then do.
+  /// Null if absent. Sums `partial`, which all ranks must then do.
   const Ref<Variable>& gradient() {
-    if (deferred.defined()) add_gradient(all_reduced("backward", std::exchange(deferred, {})));
+    if (partial.defined()) add_gradient(all_reduced("backward", std::exchange(partial, {})));
     return gradient_;
   }
 
   /// Takes `mutex` itself.
   void clear_gradient() {
     const std::lock_guard lock(mutex);
-    if (deferred.defined()) deferred = {};
+    if (partial.defined()) partial = {};
     gradient_ = {};
-    loss_scale = {};
-    mixed_scales = false;
+    scale = {};
     has_local_term = false;
   }
 
   /// Takes an array that nothing else refers to, and keeps the scale.
   void replace_gradient(Array value) {
-    deferred = {};
+    partial = {};
     has_local_term = true;
     store(std::move(value));
+  }
+
+  /// The same for a gradient that is on the tape.
+  void replace_gradient(Ref<Variable> value) {
+    partial = {};
+    has_local_term = true;
+    gradient_ = std::move(value);
   }
 
   /// Never changes a gradient that the user still holds.
   SG_DETAIL_OUTLINE void add_gradient(Array term) {
     term = narrowed_to(form.kind, std::move(term));
-    if (gradient_ && gradient_->has_one_owner() && is_exclusive(gradient_->array)) {
+    if (gradient_ && !gradient_->node && gradient_->has_one_owner() && is_exclusive(gradient_->array)) {
       return add_into(gradient_->array, gradient_->array, term);
     }
     if (gradient_) {
@@ -113,6 +84,13 @@ class Leaf final : public Node {
 
  private:
   void backward(Backward& /*pass*/) override {}
+  void vjp(Vjp& /*pass*/) override {}
+  // A gradient from `create_graph` refers to this leaf, and the two would keep each other alive.
+  void disown() noexcept override {
+    Ref<Variable> unreachable;
+    const std::lock_guard lock(mutex);
+    unreachable = std::move(gradient_);
+  }
 
   void store(Array value) { gradient_ = make_ref<Variable>(std::move(value)); }
 
@@ -131,6 +109,7 @@ SG_DETAIL_OUTLINE inline Leaf& ensure_leaf(const char* op, const AnyTensor& x) {
   if (!variable.node) {
     variable.node = make_ref<Leaf>(variable.array);
     variable.node->active = false;
+    variable.owns_leaf = true;
   }
   if (!variable.node->is_leaf)
     fail(op, "this tensor is a result of ", variable.node->name, " and not a leaf; detach it");
@@ -139,10 +118,19 @@ SG_DETAIL_OUTLINE inline Leaf& ensure_leaf(const char* op, const AnyTensor& x) {
 
 /// Undefined if absent.
 SG_DETAIL_OUTLINE inline AnyTensor gradient_tensor(const AnyTensor& x) {
-  Leaf* leaf = leaf_of(x);
-  if (leaf == nullptr) return {};
-  const std::lock_guard lock(leaf->mutex);
-  return AnyTensor(leaf->gradient());
+  Node* node = variable_of(x).node.get();
+  if (node == nullptr) return {};
+  const std::lock_guard lock(node->mutex);
+  if (node->is_leaf) return AnyTensor(static_cast<Leaf*>(node)->gradient());
+  return node->hooks ? AnyTensor(node->hooks->retained) : AnyTensor();
+}
+
+SG_DETAIL_OUTLINE inline void clear_gradient(const AnyTensor& x) {
+  Node* node = variable_of(x).node.get();
+  if (node == nullptr) return;
+  if (node->is_leaf) return static_cast<Leaf*>(node)->clear_gradient();
+  const std::lock_guard lock(node->mutex);
+  if (node->hooks) node->hooks->retained = {};
 }
 
 }  // namespace samegrad::detail

@@ -1,11 +1,11 @@
-// Puts an operation on the tape.
+// Makes a tensor of an operation's result: puts the operation on the tape, and tells the observers.
 #pragma once
 
 #include <cstddef>
 #include <utility>
 #include <vector>
 
-#include "samegrad/tensor/tape/backward.hpp"
+#include "samegrad/tensor/tape/op.hpp"
 
 namespace samegrad::detail {
 
@@ -17,55 +17,80 @@ struct Borrowed {
   const T* pointer;
 };
 
+using Inputs = List<Borrowed<AnyTensor>>;
+using SavedArrays = List<Borrowed<Array>>;
+
 /// For a list of saved arrays: `a` if some gradient will need it, and otherwise an undefined array in its place.
 inline const Array& only_if(bool needed, const Array& a) { return needed ? a : no_array(); }
 
-template <class F>
-class FunctionNode final : public Node {
- public:
-  FunctionNode(const char* op, const Form& output, F function) : Node(op, output), function_(std::move(function)) {}
-  void backward(Backward& pass) override { function_(pass); }
+/// An operation with its type erased.
+struct AnyOp {
+  template <class O>
+  AnyOp(const O& op)  // NOLINT(google-explicit-constructor)
+      : name(op.name),
+        object(&op),
+        describe([](const void* erased, Attributes& out) { static_cast<const O*>(erased)->describe(out); }) {}
 
- private:
-  F function_;
+  const char* name;
+  const void* object;
+  void (*describe)(const void* object, Attributes& out);
 };
 
-SG_DETAIL_OUTLINE inline AnyTensor record_node(const Array& result, List<Borrowed<AnyTensor>> inputs,
-                                               List<Borrowed<Array>> saved, FunctionRef<Node*(const Form&)> make) {
+SG_DETAIL_OUTLINE inline void report(const AnyOp& op, Inputs inputs, Inputs outputs) {
+  std::vector<const Variable*> variables;
+  for (const Inputs& list : {inputs, outputs}) {
+    for (const auto [tensor] : list) variables.push_back(handle_of(*tensor).get());
+  }
+  Attributes attributes;
+  op.describe(op.object, attributes);
+  Observer::tell(
+      {op.name, attributes, {variables.data(), inputs.size()}, {variables.data() + inputs.size(), outputs.size()}});
+}
+
+/// `record` for an operation that has no gradient, of which only the name and the attributes are needed.
+SG_DETAIL_OUTLINE inline AnyTensor observed(const AnyOp& op, const Array& result, Inputs inputs) {
+  AnyTensor out(result);
+  if (Observer::any()) report(op, inputs, {out});
+  return out;
+}
+
+inline bool any_tracks(Inputs inputs) {
   bool tracked = false;
   for (const auto [input] : inputs) tracked = tracked || tracks(*input);
-  if (!tracked) return AnyTensor(result);
-  Ref<Node> node = Ref<Node>::adopt(make(result));
-  node->edges = std::vector<Ref<Node>>(inputs.size());
+  return tracked;
+}
+
+SG_DETAIL_OUTLINE inline void connect(Node& node, Inputs inputs, SavedArrays saved) {
+  node.edges = std::vector<Ref<Node>>(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (tracks(*inputs[i].pointer)) node->edges[i] = variable_of(*inputs[i].pointer).node;
+    if (tracks(*inputs[i].pointer)) node.edges[i] = variable_of(*inputs[i].pointer).node;
   }
-  node->reserve_saved(saved.size());
-  for (const auto [array] : saved) node->save(unexposed(*array));
-  return AnyTensor(result, std::move(node));
+  node.reserve_saved(saved.size());
+  for (const auto [array] : saved) node.save(unexposed(*array));
 }
 
-/// Wraps `result`, and if any input is tracked records `backward(Backward&)`. Undefined inputs hold their places.
-/// `backward` must not capture tensors or arrays: list them in `saved`, which checks for writes and frees them early.
-template <class F>
-AnyTensor record(const char* op, const Array& result, List<Borrowed<AnyTensor>> inputs, List<Borrowed<Array>> saved,
-                 F backward) {
-  return record_node(result, inputs, saved,
-                     [&](const Form& form) -> Node* { return new FunctionNode<F>(op, form, std::move(backward)); });
+SG_DETAIL_OUTLINE inline AnyTensor record_erased(const AnyOp& op, Node* (*make)(const void*, const Form&),
+                                                 const Array& result, Inputs inputs, SavedArrays saved) {
+  if (!any_tracks(inputs)) return observed(op, result, inputs);
+  Ref<Node> node = Ref<Node>::adopt(make(op.object, result));
+  connect(*node, inputs, saved);
+  AnyTensor out(result, std::move(node));
+  if (Observer::any()) report(op, inputs, {out});
+  return out;
 }
 
-/// Returns `result`, whose node, if it has one, is told how its inputs' elements reach it.
-inline AnyTensor with_reach(Node::Reach reach, AnyTensor result) {
-  if (const Ref<Node>& node = variable_of(result).node) node->reach = reach;
-  return result;
-}
-
-/// `record` for an operation that only rearranges or converts elements: see `Node::passes_partial`.
-template <class F>
-AnyTensor record_rearrangement(const char* op, const Array& result, const AnyTensor& input, F backward) {
-  AnyTensor out = record(op, result, {input}, {}, std::move(backward));
-  if (const Ref<Node>& node = variable_of(out).node) node->passes_partial = true;
-  return with_reach(Node::Reach::moved, std::move(out));
+/// Wraps `result`, and if any input is tracked keeps `op` (see `op.hpp`) and the `saved` arrays for a backward pass.
+/// Undefined inputs and arrays hold their places. `T` is the result's dtype, if that may be one with no gradient.
+template <class T = float, class O>
+AnyTensor record(const O& op, const Array& result, Inputs inputs, [[maybe_unused]] SavedArrays saved = {}) {
+  if constexpr (Floating<T>) {
+    const auto make = [](const void* erased, const Form& form) -> Node* {
+      return new OpNode<O>(*static_cast<const O*>(erased), form);
+    };
+    return record_erased(op, make, result, inputs, saved);
+  } else {
+    return observed(op, result, inputs);
+  }
 }
 
 }  // namespace samegrad::detail

@@ -15,10 +15,14 @@ struct Variable final : Counted {
   explicit Variable(Array value, Ref<Node> source = {}) : array(std::move(value)), node(std::move(source)) {
     for (const Array& part : array.parts()) is_stand_in = is_stand_in || part.storage->stand_in;
   }
+  ~Variable() override {
+    if (owns_leaf) node->disown();
+  }
 
   Array array;
   Ref<Node> node;  // the operation that made it, its `Leaf`, or null
   bool is_stand_in = false;
+  bool owns_leaf = false;  // the others that have its node were made by a derivative rule
 
   bool requires_grad() const { return node && node->active; }
 };
