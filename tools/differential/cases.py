@@ -33,6 +33,7 @@ class Case:
     rng: random.Random
     dtype: torch.dtype
     special: bool  # whether NaN and infinity may be among the values
+    order: int  # of the highest derivative that is compared
     inputs: list[Input] = field(default_factory=list)
     arguments: list[Any] = field(default_factory=list)
 
@@ -42,7 +43,7 @@ class Case:
         lists += [argument if isinstance(argument, list) else [argument] for argument in self.arguments]
         for x in self.inputs:
             lists += [list(x.stored.shape), x.order, x.steps, x.shape, x.stored.flatten().tolist()]
-        return " ".join([name, *(str(number + 0) for numbers in lists for number in [len(numbers), *numbers])])
+        return " ".join([str(self.order), name, *(str(number + 0) for numbers in lists for number in [len(numbers), *numbers])])
 
     def chance(self, probability: float) -> bool:
         return self.rng.random() < probability

@@ -27,6 +27,7 @@ class Difference:
 
 SKIP_TERMS = ("conv1d", "conv2d", "conv_transpose2d", "attention", "kl_div", "cross_entropy_soft")
 PIECEWISE = ("relu6", "hardtanh", "hardsigmoid", "hardswish", "elu")
+SINGULAR = ("pow", "atan2", "std", "norm", "cross_entropy", "nll_loss")
 CHECK_WHEN_EMPTY = ("remainder_number", "floor_divide_number", "index_add", "batch_norm", "roll")
 
 
@@ -37,7 +38,17 @@ def reason_for(d: Difference) -> str | None:
         return "the gradient of a variance with no degrees of freedom"
     if d.kind == "gradient" and d.operation == "layer_norm" and is_rounding_of_cancelled_terms(d):
         return "the gradient of an expanded input is a sum of terms that were each rounded to 16 bits"
+    if d.kind == "gradient" and d.case.order == 2 and (reason := reason_for_second_order(d)):
+        return reason
     return None if d.kind == "shapes" or d.finite else reason_for_special_values(d)
+
+
+def reason_for_second_order(d: Difference) -> str | None:
+    if d.operation in SINGULAR and d.theirs.isnan().all():
+        return "a second derivative at a singular point, or of a mean of nothing, is NaN in PyTorch"
+    if d.operation == "pow" and (d.case.inputs[1].view() == 0).any():
+        return "PyTorch takes the mixed derivative of pow to be 0 at an exponent of 0"
+    return None
 
 
 def reason_for_special_values(d: Difference) -> str | None:
@@ -47,7 +58,7 @@ def reason_for_special_values(d: Difference) -> str | None:
         return "padding, masked keys and targets of 0 are skipped, not multiplied by NaN or infinity"
     if d.kind == "gradient" and d.operation in (*PIECEWISE, "prod"):
         return "the derivative of a piecewise function at NaN, or of a product by a factor that is not finite"
-    if d.operation in ("batch_norm", "binary_cross_entropy_with_logits") and not d.ours.isfinite().any():
+    if d.operation in ("batch_norm", "binary_cross_entropy_with_logits", "var") and not d.ours.isfinite().any():
         return "terms are grouped differently, so NaN and infinity can stand for each other"
     if d.operation == "attention" and d.ours.isnan().all():
         return "attention over queries or keys that are not finite gives NaN"
@@ -58,6 +69,8 @@ def reason_for_refusal(d: Difference) -> str | None:
     shape = d.case.inputs[0].shape
     if 0 in shape and d.operation in CHECK_WHEN_EMPTY:
         return "a bad argument is refused even if the tensor is empty"
+    if d.operation == "embedding" and d.case.order == 2 and "0 elements" in d.text:
+        return "PyTorch has no second derivative of an embedding of nothing"
     if d.operation == "group_norm" and d.kind == "PyTorch refuses" and math.prod(shape) <= d.case.arguments[0]:
         return "group_norm takes empty groups, and groups of one element"
     if d.operation == "conv_transpose2d" and any(rule in d.text for rule in ("output padding", "leaves nothing")):

@@ -52,8 +52,9 @@ def gradients_of(total: torch.Tensor, leaves: list[torch.Tensor]) -> list[torch.
     return list(torch.autograd.grad(total, leaves, materialize_grads=True))
 
 
-def ask_pytorch(operation: Operation, case: Case, order: int) -> list[torch.Tensor] | str:
+def ask_pytorch(operation: Operation, case: Case) -> list[torch.Tensor] | str:
     """What `Case::report` prints, or the message of a refusal."""
+    order = case.order
     try:
         with sdpa_kernel(SDPBackend.MATH) if order == 2 else contextlib.nullcontext():  # the others are first order
             result = operation(case)
@@ -114,9 +115,9 @@ def run(dtype: str, program: Path, arguments: argparse.Namespace, tally: Counter
             for order, number in itertools.product(orders, range(count)):
                 label = f"{name} {dtype} {arguments.seed} {number}" + " second" * (order == 2)
                 rng = random.Random(label)
-                case = Case(rng, element, special=rng.random() < 0.25 and order == 1)
-                theirs = ask_pytorch(operation, case, order)
-                print(order, case.line(name), file=worker.stdin, flush=True)
+                case = Case(rng, element, special=rng.random() < 0.25 and order == 1, order=order)
+                theirs = ask_pytorch(operation, case)
+                print(case.line(name), file=worker.stdin, flush=True)
                 answer = worker.stdout.readline()
                 if not answer.endswith("\n"):
                     sys.exit(f"The worker died on {label}:\n{case.line(name)}")

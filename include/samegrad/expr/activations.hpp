@@ -27,8 +27,8 @@ SG_DETAIL_UNARY(gelu, floats, a * normal_cdf(a), scaled(A, g * (normal_cdf(a) + 
 SG_DETAIL_UNARY(gelu_tanh, floats, a * approximate_cdf(a), scaled(A, g * (approximate_cdf(a) + a * approximate_pdf(a))))
 
 SG_DETAIL_SCALAR_FUNCTION(leaky_relu, floats, a > 0 ? a : a * b, scaled(A | B, pick(a > 0, g, g * b)), none, none)
-SG_DETAIL_SCALAR_FUNCTION(elu, floats, a > 0 ? a : b * math::expm1(a), scaled(A | B, pick(a > 0, g, g * b * exp(a))),
-                          none, none)
+SG_DETAIL_SCALAR_FUNCTION(elu, floats, a > 0 ? a : b * math::expm1(a),
+                          scaled(A | B, pick(a > 0, g, g * b * exp(pick(a == 0, K(0), a)))), none, none)
 SG_DETAIL_SCALAR_FUNCTION(softplus, floats, a * b > c ? a : log1p_exp(a * b) / b,
                           scaled(A | B | C, pick(a * b > c, g, g * logistic(a * b))), none, none)
 SG_DETAIL_SCALAR_FUNCTION(hardtanh, floats, smaller(larger(a, b), c), plain(A | B | C, pick(a <= b || a >= c, K(0), g)),

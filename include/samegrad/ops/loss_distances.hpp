@@ -13,7 +13,15 @@ namespace detail::fn {
 SG_DETAIL_ANY_CALLEE
 template <class V>
 SG_HOST_DEVICE SG_DETAIL_INLINE V ramp(V d, V width) {
-  return pick(d > width, splat<V>(1), pick(d < -width, splat<V>(-1), pick(width > 0, d / width, V{})));
+  return pick(d >= width && d > 0, splat<V>(1),
+              pick(d <= -width && d < 0, splat<V>(-1), pick(width > 0, d / width, V{})));
+}
+
+/// `d`, kept within `limit` of zero. As in PyTorch, on the limit it is a constant.
+SG_DETAIL_ANY_CALLEE
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V limited(V d, V limit) {
+  return pick(d >= limit, limit, pick(d <= -limit, -limit, d));
 }
 
 }  // namespace detail::fn
@@ -28,8 +36,8 @@ SG_DETAIL_SCALAR_FUNCTION(smooth_l1_loss, floats,
                           scaled(A | B | C, g * ramp(a - b, c)), scaled(A | B | C, -g * ramp(a - b, c)), none)
 SG_DETAIL_SCALAR_FUNCTION(huber_loss, floats,
                           math::fabs(a - b) < c ? (a - b) * (a - b) / 2 : c * (math::fabs(a - b) - c / 2),
-                          scaled(A | B | C, g * smaller(larger(a - b, -c), c)),
-                          scaled(A | B | C, -g * smaller(larger(a - b, -c), c)), none)
+                          scaled(A | B | C, g * limited(a - b, c)),
+                          scaled(A | B | C, -g * limited(a - b, c)), none)
 // clang-format on
 
 struct LossOptions {
