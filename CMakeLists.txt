@@ -62,6 +62,7 @@ endif()
 samegrad_add_component(dlpack PACKAGES dlpack TARGETS dlpack::dlpack)
 samegrad_add_component(mpi PACKAGES MPI TARGETS MPI::MPI_CXX)
 include(cmake/cuda.cmake)
+include(compiled/compiled.cmake)
 
 if(SAMEGRAD_INSTALL)
   include(cmake/install.cmake)

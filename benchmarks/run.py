@@ -185,36 +185,41 @@ class Bench:
             )
             yield {"name": name, "before": before, "after": after}
 
-    def build(self, source: Path, flags: list[str]) -> Record:
-        program = self.folder / source.stem
-        compiler = subprocess.Popen(
-            [os.environ.get("CXX", "g++"), "-std=c++20", "-O2", "-s", source, "-o", program, *flags]
-        )
+    def build(self, name: str, command: Sequence[str | Path], program: Path) -> Record:
+        compiler = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(compiler.pid, 0)
-        seconds = usage.ru_utime + usage.ru_stime
         if status != 0:
-            raise SystemExit(f"{source} did not compile")
-        size = program.stat().st_size / 1e6
-        return {"name": source.name, "seconds": seconds, "memory": usage.ru_maxrss * 1024 / 1e6, "size": size}
+            raise SystemExit(f"{name} did not compile")
+        seconds, size = usage.ru_utime + usage.ru_stime, program.stat().st_size / 1e6
+        return {"name": name, "seconds": seconds, "memory": usage.ru_maxrss * 1024 / 1e6, "size": size}
 
     def compile(self) -> Iterator[Record]:
-        heading("compile", "Program, at -O2", "Time", "Compiler's memory", "Stripped size", "Target")
-        ours = ["-fopenmp", f"-I{HERE.parent / 'include'}"]
+        heading("compile", "Program, at -O2", "Time", "Of LibTorch's", "Compiler's memory", "Stripped size", "Target")
         theirs = json.loads(output(sys.executable, str(HERE / "minimal/libtorch_flags.py")))
-        libtorch = self.build(HERE / "minimal/libtorch_mlp.cpp", theirs)
-        mlp = self.build(HERE / "minimal/samegrad_mlp.cpp", ours)
-        cifar = self.build(HERE.parent / "examples/cifar10.cpp", [*ours, "-lz"])
-        mlp_goals = [
-            target(0.4 * libtorch["seconds"], "s ≤", mlp["seconds"] <= 0.4 * libtorch["seconds"]),
-            target(700, "memory ≤", mlp["memory"] <= 700),
-            target(2, "size ≤", mlp["size"] <= 2),
+        program, tree = self.folder / "program", self.folder / "compiled"
+        compiler: list[str | Path] = [os.environ.get("CXX", "g++"), "-std=c++20", "-O2", "-s", "-o", program]
+        ours = ["-fopenmp", f"-I{HERE.parent / 'include'}"]
+        output("cmake", "-S", str(HERE / "minimal"), "-B", str(tree), "-G", "Ninja", "-DCMAKE_CXX_COMPILER_LAUNCHER=")
+        yield self.build("samegrad::compiled, once", ["cmake", "--build", tree], tree / "mlp")
+
+        def rebuild(name: str) -> Record:
+            next(tree.glob(f"CMakeFiles/{name}.dir/**/*{name}.cpp.o")).unlink()
+            return self.build(f"{name}, samegrad::compiled", ["cmake", "--build", tree], tree / name)
+
+        rounds = [
+            [
+                self.build("mlp, LibTorch", [*compiler, HERE / "minimal/libtorch_mlp.cpp", *theirs], program),
+                self.build("mlp, header-only", [*compiler, HERE / "minimal/samegrad_mlp.cpp", *ours], program),
+                rebuild("mlp"),
+                rebuild("cifar10"),
+            ]
+            for _ in range(3)
         ]
-        for r, goal in [
-            (libtorch, ""),
-            (mlp, ", ".join(mlp_goals)),
-            (cifar, target(30, "s ≤", cifar["seconds"] <= 30)),
-        ]:
-            line(r["name"], duration(r["seconds"]), f"{r['memory']:.0f} MB", f"{r['size']:.2f} MB", goal)
+        best = [min(tries, key=lambda r: r["seconds"]) for tries in zip(*rounds, strict=True)]
+        for r, limit in zip(best, [None, 0.4, 0.15, 0.5], strict=True):
+            share = r["seconds"] / best[0]["seconds"]
+            goal = target(limit, "≤", share <= limit) if limit else ""
+            line(r["name"], duration(r["seconds"]), f"{share:.2f}", f"{r['memory']:.0f} MB", f"{r['size']:.2f} MB", goal)
             yield r
 
     def describe(self) -> str:

@@ -30,6 +30,10 @@ if(SAMEGRAD_SANITIZE)
 endif()
 target_compile_options(samegrad_dev INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
 
+# Our own programs are one file each, so a precompiled header would only add to their time.
+set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
+target_link_libraries(samegrad_compiled PRIVATE samegrad_dev)
+
 # samegrad_link_components(TARGET SOURCE...) links the components whose headers the sources include. It sets `missing`
 # to those that are not available.
 function(samegrad_link_components target)

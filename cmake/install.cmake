@@ -4,6 +4,7 @@ include(CMakePackageConfigHelpers)
 set(package_dir "${CMAKE_INSTALL_DATADIR}/samegrad")
 
 install(DIRECTORY include/samegrad TYPE INCLUDE)
+install(DIRECTORY compiled DESTINATION "${package_dir}")
 install(FILES LICENSE TYPE DOC)
 install(TARGETS samegrad EXPORT samegrad-targets)
 install(EXPORT samegrad-targets NAMESPACE samegrad:: DESTINATION "${package_dir}")

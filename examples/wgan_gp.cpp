@@ -21,7 +21,7 @@ template <class D>
 void train(wgan_gp::Gan<float, D>& gan, const auto& dp, const Options& options) {
   const sg::Tensor pixels = sg::data::load_idx<float>(options.images).unsqueeze(1) / 127.5 - 1;
   if (pixels.size(0) < 64) throw sg::Error(options.images.string() + " has fewer than 64 images");
-  sg::data::DataLoader batches(sg::data::TensorDataset(pixels), {.batch_size = 64, .shuffle = true, .drop_last = true},
+  sg::data::DataLoader batches(sg::data::TensorDataset{pixels}, {.batch_size = 64, .shuffle = true, .drop_last = true},
                                dp);
   sg::optim::Adam for_critic(gan.critic.parameters(), {.lr = 1e-3, .betas = {0, 0.9}});
   sg::optim::Adam for_generator(gan.generator.parameters(), {.lr = 1e-3, .betas = {0, 0.9}});

@@ -32,6 +32,10 @@ function(samegrad_add_tests name)
   target_link_libraries(${name}_tests PRIVATE samegrad_test_support samegrad::io
                                               $<TARGET_NAME_IF_EXISTS:samegrad::data>
                                               $<TARGET_NAME_IF_EXISTS:samegrad::dlpack>)
+  # The others stay header-only, so that both ways are tested.
+  if(NOT name MATCHES "^(core|optimized)$")
+    target_link_libraries(${name}_tests PRIVATE samegrad::compiled)
+  endif()
   set_target_properties(${name}_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   if(hardening/allocation_test.cpp IN_LIST sources)
     target_link_options(${name}_tests PRIVATE LINKER:--wrap=malloc,--wrap=_Znwm)

@@ -34,3 +34,7 @@
 #include "samegrad/amp/all.hpp"
 #include "samegrad/parallel/data_parallel.hpp"
 #include "samegrad/parallel/per_sample.hpp"
+
+#if defined(SG_COMPILED) && !defined(__CUDACC__)
+#include "samegrad/compiled/instances.hpp"
+#endif

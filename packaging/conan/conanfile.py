@@ -35,7 +35,7 @@ class Samegrad(ConanFile):
         return {name: packages for name, packages in COMPONENTS.items() if self.options.get_safe(name)}
 
     def export_sources(self) -> None:
-        for pattern in ("include/*", "LICENSE"):
+        for pattern in ("include/*", "compiled/*", "LICENSE"):
             copy(self, pattern, Path(self.recipe_folder).parents[1], self.export_sources_folder)
 
     def requirements(self) -> None:
@@ -50,11 +50,14 @@ class Samegrad(ConanFile):
         self.info.clear()
 
     def package(self) -> None:
-        copy(self, "include/*", self.source_folder, self.package_folder)
+        for pattern in ("include/*", "compiled/*"):
+            copy(self, pattern, self.source_folder, self.package_folder)
         copy(self, "LICENSE", self.source_folder, Path(self.package_folder) / "licenses")
 
     def package_info(self) -> None:
         self.cpp_info.set_property("cmake_target_name", "samegrad::all")
+        # samegrad::compiled is built in its user's tree, so one package serves every compiler.
+        self.cpp_info.set_property("cmake_build_modules", ["compiled/compiled.cmake"])
         core_needs: dict[str, list[str]] = {"samegrad": []}
         for name, packages in (core_needs | self._components()).items():
             component = self.cpp_info.components[name]

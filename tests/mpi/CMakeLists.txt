@@ -32,7 +32,7 @@ foreach(program IN LISTS programs)
 endforeach()
 
 add_executable(mpi_jobs jobs.cpp)
-target_link_libraries(mpi_jobs PRIVATE samegrad_dev samegrad::mpi)
+target_link_libraries(mpi_jobs PRIVATE samegrad_dev samegrad::compiled samegrad::mpi)
 add_job(own_communicator ${launch} 3 $<TARGET_FILE:mpi_jobs> own_communicator)
 add_job(other_thread ${launch} 2 $<TARGET_FILE:mpi_jobs> other_thread)
 # A rank takes its share of the cores under Open MPI's default binding, and keeps a binding that was asked for.

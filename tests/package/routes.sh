@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds and runs trainer.cpp by each named route: line, no_images, subdirectory, fetch, installed, conan, vcpkg.
+# Builds and runs trainer.cpp by each named route: line, no_images, subdirectory, fetch, installed, compiled, conan, vcpkg.
 # The last two need conan, or vcpkg with VCPKG_ROOT. Stand-ins offer them the system's libraries: nothing is downloaded.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
@@ -78,6 +78,11 @@ for route; do
       use_cmake -DCMAKE_PREFIX_PATH="$work/moved" -DCOMPONENTS="eigen;io;data;dlpack;mpi" -DIMAGES=ON
       use_cmake -DCMAKE_PREFIX_PATH="$work/moved" -DCOMPONENTS=data $no_eigen -DCMAKE_DISABLE_FIND_PACKAGE_TIFF=ON
       ;;
+    compiled)
+      cmake -S "$root" -B "$work/source" -G Ninja --log-level=WARNING
+      cmake --install "$work/source" --prefix "$work/prefix" >/dev/null
+      use_cmake -DCMAKE_PREFIX_PATH="$work/prefix" -DCOMPONENTS="compiled;io;data"
+      ;;
     conan)
       export CONAN_HOME=$work/conan
       conan profile detect -vwarning
@@ -96,7 +101,7 @@ for route; do
       use_cmake "${vcpkg[@]}" -DVCPKG_OVERLAY_PORTS="$root/packaging/vcpkg" $no_eigen
       make_vcpkg_stand_ins eigen3 nlohmann-json xxhash zlib libjpeg-turbo libpng libwebp tiff
       use_cmake "${vcpkg[@]}" -DVCPKG_OVERLAY_PORTS="$root/packaging/vcpkg;$work/ports" \
-        -DVCPKG_MANIFEST_FEATURES=components -DCOMPONENTS="eigen;io;data;images" -DIMAGES=ON
+        -DVCPKG_MANIFEST_FEATURES=components -DCOMPONENTS="compiled;eigen;io;data;images" -DIMAGES=ON
       ;;
     *)
       echo "There is no route named $route" >&2

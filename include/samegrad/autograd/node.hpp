@@ -36,7 +36,7 @@ struct NodeHooks : Counted {
 
 class Node : public Counted {
  public:
-  SG_DETAIL_OUTLINE Node(const char* op, const Form& output) : name(op), form(output) {}
+  SG_DETAIL_COMPILED Node(const char* op, const Form& output) : name(op), form(output) {}
   // Were it defaulted, g++ would warn that it is never defined in a file that makes no node.
   SG_DETAIL_OUTLINE ~Node() override {}
 
@@ -66,13 +66,13 @@ class Node : public Counted {
   }
 
   /// Keeps a value that is not `exposed` for `backward`. An undefined array holds a place.
-  SG_DETAIL_OUTLINE void save(Array value) {
+  SG_DETAIL_COMPILED void save(Array value) {
     const std::uint64_t version = value.version();
     if (value.storage) value.storage->is_saved.store(true, std::memory_order_relaxed);
     if (saved_.empty() && savers() != nullptr) savers()->push_back(Ref<Node>::share(this));
     saved_.push_back({std::move(value), version});
   }
-  SG_DETAIL_OUTLINE void reserve_saved(std::size_t count) { saved_.reserve(count); }
+  SG_DETAIL_COMPILED void reserve_saved(std::size_t count) { saved_.reserve(count); }
   const Array& saved(std::size_t i) const { return saved_[i].value; }
   bool has_saved() const { return !saved_.empty(); }
 
@@ -86,7 +86,7 @@ class Node : public Counted {
   }
 
   /// Before `backward` or `vjp`.
-  SG_DETAIL_OUTLINE void begin_use() {
+  SG_DETAIL_COMPILED void begin_use() {
     check_not_released();  // by a pass on another thread, since this one began
     if (!recomputation_) return;
     saved_ = recomputation_->take(place_);
@@ -112,7 +112,7 @@ class Node : public Counted {
   }
 
   /// After them, or in their place if no gradient came.
-  SG_DETAIL_OUTLINE void end_use(bool retains) {
+  SG_DETAIL_COMPILED void end_use(bool retains) {
     if (!retains) {
       released_ = released_ || recomputation_;
       for (const Saved& entry : saved_) released_ = released_ || entry.value.defined();

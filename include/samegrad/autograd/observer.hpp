@@ -88,17 +88,17 @@ class OpScope {
     return scope;
   }
 
-  SG_DETAIL_OUTLINE void enter() {
+  SG_DETAIL_COMPILED void enter() {
     outer = innermost();
     for (Observer* o = Observer::first(); o != nullptr; o = o->next_) o->entered(*this);
     innermost() = this;
   }
-  SG_DETAIL_OUTLINE void report(std::span<const Array> results) const {
+  SG_DETAIL_COMPILED void report(std::span<const Array> results) const {
     for (const Array& result : results) {
       for (Observer* o = Observer::first(); o != nullptr && result.defined(); o = o->next_) o->produced(*this, result);
     }
   }
-  SG_DETAIL_OUTLINE void leave() const noexcept {
+  SG_DETAIL_COMPILED void leave() const noexcept {
     innermost() = outer;
     for (Observer* o = Observer::first(); o != nullptr; o = o->next_) o->left(*this);
   }

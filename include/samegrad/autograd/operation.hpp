@@ -22,9 +22,9 @@ class Attributes {
     std::string text;
   };
 
-  SG_DETAIL_OUTLINE void add(const char* name, const Shape& integers) { entries_.push_back({name, integers, 0, {}}); }
-  SG_DETAIL_OUTLINE void add_number(const char* name, double number) { entries_.push_back({name, {}, number, {}}); }
-  SG_DETAIL_OUTLINE void add_text(const char* name, std::string text) {
+  SG_DETAIL_COMPILED void add(const char* name, const Shape& integers) { entries_.push_back({name, integers, 0, {}}); }
+  SG_DETAIL_COMPILED void add_number(const char* name, double number) { entries_.push_back({name, {}, number, {}}); }
+  SG_DETAIL_COMPILED void add_text(const char* name, std::string text) {
     entries_.push_back({name, {}, 0, std::move(text)});
   }
 

@@ -14,7 +14,7 @@ namespace samegrad::detail {
 /// start to travel.
 class Schedule {
  public:
-  SG_DETAIL_OUTLINE explicit Schedule(Node& root) : table_(32, none) {
+  SG_DETAIL_COMPILED explicit Schedule(Node& root) : table_(32, none) {
     entries_.reserve(16);
     visit(&root);
     for (std::size_t i = 0; i < entries_.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows

@@ -76,7 +76,7 @@ class Communicator : public Counted {
 
   /// Throws, on every rank, unless all are about to take the same step and have the same ledger. The digests of a GPU
   /// come after its queued work, so a step that makes the host wait leaves them for the next.
-  SG_DETAIL_OUTLINE void meet(std::string_view step, Fingerprint details, bool with_device_digests = true) {
+  SG_DETAIL_COMPILED void meet(std::string_view step, Fingerprint details, bool with_device_digests = true) {
     if (is_alone) fail("on_first_rank", "a job for one rank cannot ", step, ", which takes every rank");
     ++meetings;
     const Ledger done = std::exchange(ledger, {});

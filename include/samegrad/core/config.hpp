@@ -33,6 +33,38 @@
 // The same for code that only runs on the way to an error. g++ compiles for size whatever leads to a call of it, so on
 // any other path it would slow the user's own function.
 #define SG_DETAIL_COLD __attribute__((noinline, cold))
+
+// In place of `inline`, on a function that is not a template and that `samegrad::compiled` holds. Without that library
+// it is made a template, so that a program pays nothing for one that it does not call. With it, the body is for the
+// library alone: `gnu_inline` has the compiler emit no code for it, and g++ does not even analyse one that is at -O0.
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wgnu-inline-cpp-without-extern"
+#define SG_DETAIL_DEFINED_ELSEWHERE __attribute__((gnu_inline, noinline)) inline
+#else
+#define SG_DETAIL_DEFINED_ELSEWHERE __attribute__((gnu_inline, optimize("O0"))) inline
+#endif
+#define SG_DETAIL_DEFINED_HERE __attribute__((noinline, used)) inline
+
+#if defined(SG_DETAIL_BUILDING_CORE)
+#define SG_DETAIL_COMPILED SG_DETAIL_DEFINED_HERE
+#elif defined(SG_COMPILED) && !defined(__CUDACC__)
+#define SG_DETAIL_COMPILED SG_DETAIL_DEFINED_ELSEWHERE
+#else
+#define SG_DETAIL_COMPILED \
+  template <class = void>  \
+  SG_DETAIL_OUTLINE
+#endif
+#define SG_DETAIL_COMPILED_COLD SG_DETAIL_COMPILED __attribute__((cold))
+
+// The same for `samegrad/io.hpp`, which the library holds only if its dependencies are found.
+#if defined(SG_DETAIL_BUILDING_IO)
+#define SG_DETAIL_COMPILED_IO SG_DETAIL_DEFINED_HERE
+#elif defined(SG_COMPILED_IO) && !defined(__CUDACC__)
+#define SG_DETAIL_COMPILED_IO SG_DETAIL_DEFINED_ELSEWHERE
+#else
+#define SG_DETAIL_COMPILED_IO SG_DETAIL_OUTLINE inline
+#endif
+
 // On whatever holds state of the process, so that shared libraries built with -fvisibility=hidden have just one.
 #define SG_DETAIL_SHARED __attribute__((visibility("default")))
 

@@ -97,8 +97,7 @@ std::uint32_t digest_words(const DigestInput& in) {
 }
 
 /// Of elements in host memory.
-template <class = void>
-SG_DETAIL_OUTLINE std::uint32_t digest_of(const DigestInput& in) {
+SG_DETAIL_COMPILED std::uint32_t digest_of(const DigestInput& in) {
   if (in.item == 4) return digest_words<std::uint32_t>(in);
   if (in.item == 8) return digest_words<std::uint64_t>(in);
   return in.item == 2 ? digest_words<std::uint16_t>(in) : digest_words<std::uint8_t>(in);

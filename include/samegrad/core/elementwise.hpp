@@ -59,7 +59,7 @@ struct AddFunctor {
 
 /// Puts the dimensions in `order`, drops those of one element and merges neighbours that every operand steps through
 /// evenly. Rewrites the strides, and returns the shape that goes with them, of at least one dimension.
-SG_DETAIL_OUTLINE inline Shape coalesce(const Shape& shape, const Shape& order, std::span<Strided> operands) {
+SG_DETAIL_COMPILED Shape coalesce(const Shape& shape, const Shape& order, std::span<Strided> operands) {
   Shape merged;
   Shape last;  // for each merged dimension, the fastest one in it
   for (const Index d : order) {

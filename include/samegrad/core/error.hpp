@@ -49,7 +49,7 @@ struct TextPart {
   void (*append)(std::string&, const void*);
 };
 
-SG_DETAIL_OUTLINE inline std::string join_text(std::initializer_list<TextPart> parts) {
+SG_DETAIL_COMPILED std::string join_text(std::initializer_list<TextPart> parts) {
   std::string out;
   for (const TextPart& part : parts) part.append(out, part.value);
   return out;

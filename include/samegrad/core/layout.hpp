@@ -32,7 +32,7 @@ inline Index product(const Shape& shape, int begin, int end) {
 }
 
 /// Refuses negative extents, and shapes whose strides in bytes could overflow.
-SG_DETAIL_OUTLINE inline void check_shape(const char* op, const Shape& shape) {
+SG_DETAIL_COMPILED void check_shape(const char* op, const Shape& shape) {
   Index bytes = 8;
   for (const Index extent : shape) {
     if (extent < 0) fail(op, "extents cannot be negative: ", shape);
@@ -43,7 +43,7 @@ SG_DETAIL_OUTLINE inline void check_shape(const char* op, const Shape& shape) {
 }
 
 /// Resolves a dimension number, which may count from the end, among `rank` dimensions.
-SG_DETAIL_OUTLINE inline int wrap_dim(const char* op, Index dim, int rank, const Shape& shape) {
+SG_DETAIL_COMPILED int wrap_dim(const char* op, Index dim, int rank, const Shape& shape) {
   if (dim < -rank || dim >= rank) fail(op, "dimension ", dim, " is out of range for the shape ", shape);
   return static_cast<int>(dim < 0 ? dim + rank : dim);
 }
@@ -54,7 +54,7 @@ inline int wrap_any_dim(const char* op, Index dim, const Shape& shape) {
   return wrap_dim(op, dim, std::max(shape.rank(), 1), shape);
 }
 
-SG_DETAIL_OUTLINE inline Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b) {
+SG_DETAIL_COMPILED Shape broadcast_shapes(const char* op, const Shape& a, const Shape& b) {
   if (a == b) return a;
   Shape out = a.rank() >= b.rank() ? a : b;
   const Shape& other = a.rank() >= b.rank() ? b : a;
@@ -97,7 +97,7 @@ inline Shape channels_last(int rank) {
 }
 
 /// The order that `strides` follow. Dimensions that have no say (one element, or broadcast) keep their place.
-SG_DETAIL_OUTLINE inline Shape order_of(const Shape& shape, const Shape& strides) {
+SG_DETAIL_COMPILED Shape order_of(const Shape& shape, const Shape& strides) {
   Shape order = row_major(shape.rank());
   const auto has_say = [&](Index d) { return shape[d] > 1 && strides[d] != 0; };
   for (int i = 0; i < order.rank(); ++i) {
@@ -137,8 +137,8 @@ inline Index footprint(const Shape& shape, const Shape& strides) {
 }
 
 /// The strides that give the same elements, in the same logical order, the shape `target`; none if that needs a copy.
-SG_DETAIL_OUTLINE inline std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides,
-                                                               const Shape& target) {
+SG_DETAIL_COMPILED std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides,
+                                                         const Shape& target) {
   Shape out = dense_strides(target, row_major(target.rank()));
   if (shape.numel() <= 1) return out;
   // Walk both shapes from the end. `left` elements remain in the current evenly strided run of the source.

@@ -52,8 +52,8 @@ struct Disagreement {
   std::string message(const std::string& place = {}) const { return text(finding, place, ". ", remedy); }
 };
 
-SG_DETAIL_OUTLINE inline Disagreement disagreement(std::span<const Intent> intents, std::size_t first,
-                                                   std::size_t second, Aspect aspect) {
+SG_DETAIL_COMPILED Disagreement disagreement(std::span<const Intent> intents, std::size_t first, std::size_t second,
+                                             Aspect aspect) {
   struct Words {
     const char* what;
     const char* remedy;
@@ -93,7 +93,7 @@ SG_DETAIL_OUTLINE inline Disagreement disagreement(std::span<const Intent> inten
 }
 
 /// The first way in which the ranks differ.
-SG_DETAIL_OUTLINE inline std::optional<Disagreement> compare_intents(std::span<const Intent> intents) {
+SG_DETAIL_COMPILED std::optional<Disagreement> compare_intents(std::span<const Intent> intents) {
   for (std::size_t a = 0; a < aspects; ++a) {
     const auto aspect = static_cast<Aspect>(a);
     // A rank whose samples drew nothing has no say in their seed.

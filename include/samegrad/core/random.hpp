@@ -56,7 +56,7 @@ class Generator : public Counted {
   RandomKey take() { return {seed_, calls_.fetch_add(1)}; }
 
   /// The generator that this thread last started, or else the last that any thread did.
-  SG_DETAIL_OUTLINE static Ref<Generator> current() {
+  SG_DETAIL_COMPILED static Ref<Generator> current() {
     if (own()) return own();
     const std::lock_guard lock(mutex());
     return shared();

@@ -22,7 +22,7 @@ class Counted {
 
   bool has_one_owner() const noexcept { return owners_.load(std::memory_order_acquire) == 1; }
   void retain() const noexcept { owners_.fetch_add(1, std::memory_order_relaxed); }
-  SG_DETAIL_OUTLINE void release() const noexcept {
+  SG_DETAIL_COMPILED void release() const noexcept {
     // A sole owner cannot race with anyone, and most objects die with one.
     if (has_one_owner() || owners_.fetch_sub(1, std::memory_order_acq_rel) == 1) const_cast<Counted*>(this)->destroy();
   }

@@ -12,7 +12,7 @@ namespace samegrad::detail {
 
 class SmallBlocks {
  public:
-  SG_DETAIL_OUTLINE static void* take(std::size_t bytes) {
+  SG_DETAIL_COMPILED static void* take(std::size_t bytes) {
     const std::size_t size = (bytes - 1) / step;
     if (size >= sizes) return ::operator new(bytes);
     Spares& spares = own();
@@ -22,7 +22,7 @@ class SmallBlocks {
   }
 
   /// Any thread may give back what another took.
-  SG_DETAIL_OUTLINE static void give_back(void* memory, std::size_t bytes) noexcept {
+  SG_DETAIL_COMPILED static void give_back(void* memory, std::size_t bytes) noexcept {
     const std::size_t size = (bytes - 1) / step;
     Spares& spares = own();
     if (!spares.opened) open();
@@ -68,7 +68,7 @@ class SmallBlocks {
     return spares;
   }
 
-  SG_DETAIL_OUTLINE static void open() {
+  SG_DETAIL_COMPILED static void open() {
     [[maybe_unused]] thread_local const Keeper keeper;
     own().opened = true;
     for (int& room : own().room) room = kept;

@@ -99,7 +99,7 @@ class Storage : public Counted {
   std::vector<Replica> replicas;
 
  private:
-  SG_DETAIL_OUTLINE void end_watch(std::atomic<bool> Watch::*event) noexcept {
+  SG_DETAIL_COMPILED void end_watch(std::atomic<bool> Watch::*event) noexcept {
     Watch* ended = watch_.exchange(nullptr);
     if (ended == nullptr) return;
     ended->*event = true;

@@ -122,7 +122,7 @@ struct BatchPlan {
   Index rows_from(Index position) const { return std::min(options.batch_size, samples - position); }
 
   /// This process's rows of the batch that starts at `position` in the epoch's order.
-  HostBatch batch_from(Index position) const {
+  SG_DETAIL_COMPILED HostBatch batch_from(Index position) const {
     HostBatch batch{{}, rows_from(position), describe(position)};
     const auto bound = [&](Index part) {
       return batch.rows / parts.count * part + std::min(part, batch.rows % parts.count);

@@ -88,7 +88,7 @@ class Batching {
     return batch;
   }
 
-  SG_DETAIL_OUTLINE StateDict state_dict() const {
+  SG_DETAIL_COMPILED StateDict state_dict() const {
     StateDict state;
     put_number(state, "seed", static_cast<Index>(plan_.seed));
     put_number(state, "epoch", epoch());
@@ -99,7 +99,7 @@ class Batching {
     return state;
   }
 
-  SG_DETAIL_OUTLINE void load_state_dict(StateDict state) {
+  SG_DETAIL_COMPILED void load_state_dict(StateDict state) {
     constexpr const char* load = "DataLoader::load_state_dict";
     if (!state.contains("looks")) put_number(state, "looks", Index{0});
     const auto [seed, epoch, position, samples, shuffle, looks] =
@@ -135,7 +135,7 @@ class Batching {
     fail(op, "it was restarted or restored during a loop over it; for a second loop, use a copy of the loader");
   }
 
-  void open(Pass& pass, Index epoch, Index start) const {
+  SG_DETAIL_COMPILED void open(Pass& pass, Index epoch, Index start) const {
     check_current(pass);
     pass.epoch = epoch;
     pass.start = start;

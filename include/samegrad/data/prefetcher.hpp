@@ -66,7 +66,7 @@ class Prefetcher {
 
   Slot& slot(Index batch) { return slots_[static_cast<std::size_t>(batch) % slots_.size()]; }
 
-  void work() {
+  SG_DETAIL_COMPILED void work() {
     cpu::works_alone = true;  // a team for each worker would fight the training step for the cores
     std::unique_lock lock(mutex_);
     while (true) {

@@ -19,14 +19,14 @@ class ExprWriter {
   /// Whether the expression must be evaluated at once.
   bool is_urgent = unfused_scopes() > 0;
 
-  SG_DETAIL_OUTLINE void add(const AnyTensor& x) {
+  SG_DETAIL_COMPILED void add(const AnyTensor& x) {
     *next_ = Operand(x);
     is_urgent = is_urgent || next_->exposed;
     admit(array_of(x).shape, 1);
   }
 
   /// Takes over the operands of an expression.
-  SG_DETAIL_OUTLINE void add(const Shape& shape, Operand* operands, int count) {
+  SG_DETAIL_COMPILED void add(const Shape& shape, Operand* operands, int count) {
     if (!operands[0].variable) fail(op_, "an expression has been moved from");
     for (int i = 0; i < count; ++i) {
       next_[i] = std::move(operands[i]);

@@ -35,7 +35,7 @@ struct Program {
 };
 
 /// Takes the next of a program's constants.
-SG_DETAIL_OUTLINE inline double next_constant(const Program& program, const std::byte*& constants) {
+SG_DETAIL_COMPILED double next_constant(const Program& program, const std::byte*& constants) {
   const auto take = [&](auto value) {
     std::memcpy(&value, std::exchange(constants, constants + sizeof value), sizeof value);
     return static_cast<double>(value);
@@ -66,8 +66,8 @@ struct Operand {
 /// An expression that is about to run.
 class FusedCall {
  public:
-  SG_DETAIL_OUTLINE FusedCall(const Program& description, const Operand* taken, const void* numbers,
-                              const Shape& extents)
+  SG_DETAIL_COMPILED FusedCall(const Program& description, const Operand* taken, const void* numbers,
+                               const Shape& extents)
       : program(description), operands(taken), constants(numbers), shape(extents) {
     for (std::size_t i = 0; i < program.inputs; ++i) {
       if (!operands[i].variable) fail(program.name, "this expression has been moved from");
@@ -94,7 +94,7 @@ class FusedCall {
   List<const Array*> arrays() const { return {arrays_, program.inputs}; }
 
   /// The tree, with each function before its arguments, and then its constants.
-  SG_DETAIL_OUTLINE void describe(Attributes& out) const {
+  SG_DETAIL_COMPILED void describe(Attributes& out) const {
 #define SG_DETAIL_NAME(name) #name "\0"
     constexpr const char* names = SG_DETAIL_EACH_FUNCTION(SG_DETAIL_NAME) "user\0input\0constant";
 #undef SG_DETAIL_NAME
@@ -112,7 +112,7 @@ class FusedCall {
   }
 
   /// Tells the observers that `op` has made `result` of the operands.
-  SG_DETAIL_OUTLINE void report(const AnyOp& op, const AnyTensor& result) const {
+  SG_DETAIL_COMPILED void report(const AnyOp& op, const AnyTensor& result) const {
     Attributes attributes;
     op.describe(op.object, attributes);
     describe(attributes);
@@ -216,7 +216,7 @@ class FusedNode final : public Node {
   alignas(8) std::byte constants_[8 * max_fused];
 };
 
-SG_DETAIL_OUTLINE inline AnyTensor evaluate(const FusedCall& call, FusedKernel forward) {
+SG_DETAIL_COMPILED AnyTensor evaluate(const FusedCall& call, FusedKernel forward) {
   Array result = map_elements(call.program.name, call.program.kind, call.shape, call.arrays(),
                               [&](int device, const Shape& shape, std::span<Strided> operands) {
                                 forward(call.constants, device, shape, operands);
@@ -229,8 +229,7 @@ SG_DETAIL_OUTLINE inline AnyTensor evaluate(const FusedCall& call, FusedKernel f
 }
 
 /// Writes the expression over `target`, which is `writable`.
-SG_DETAIL_OUTLINE inline void evaluate_into(const char* op, const Array& target, const FusedCall& call,
-                                            FusedKernel forward) {
+SG_DETAIL_COMPILED void evaluate_into(const char* op, const Array& target, const FusedCall& call, FusedKernel forward) {
   check_untracked_source(op, call.wanted != 0);
   check_broadcasts_to(op, call.shape, target.shape);
   for (const Array* input : call.arrays()) {
@@ -255,8 +254,8 @@ struct Step {
 };
 
 /// Uses up the tree's operands and constants.
-SG_DETAIL_OUTLINE inline AnyTensor evaluate_in_steps(const Step& step, const Operand*& operands,
-                                                     const std::byte*& constants) {
+SG_DETAIL_COMPILED AnyTensor evaluate_in_steps(const Step& step, const Operand*& operands,
+                                               const std::byte*& constants) {
   std::array<Operand, 3> inputs;
   alignas(8) std::byte numbers[3 * 8];
   std::size_t input = 0;

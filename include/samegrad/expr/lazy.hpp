@@ -24,16 +24,16 @@ class Lazy {
   };
 
   Lazy() : Lazy(0.0) {}
-  SG_DETAIL_OUTLINE Lazy(double number) : term_(make_ref<Term>()) {  // NOLINT(google-explicit-constructor)
+  SG_DETAIL_COMPILED Lazy(double number) : term_(make_ref<Term>()) {  // NOLINT(google-explicit-constructor)
     term_->number = number;
   }
-  SG_DETAIL_OUTLINE Lazy(const AnyTensor& tensor) : term_(make_ref<Term>()) {  // NOLINT(google-explicit-constructor)
+  SG_DETAIL_COMPILED Lazy(const AnyTensor& tensor) : term_(make_ref<Term>()) {  // NOLINT(google-explicit-constructor)
     term_->function = Function::input;
     term_->tensor = tensor;
   }
 
-  SG_DETAIL_OUTLINE static Lazy call(Function function, const Lazy& a, const Lazy* b = nullptr,
-                                     const Lazy* c = nullptr) {
+  SG_DETAIL_COMPILED static Lazy call(Function function, const Lazy& a, const Lazy* b = nullptr,
+                                      const Lazy* c = nullptr) {
     Lazy out;
     out.term_->function = function;
     out.term_->arguments = {a.term_, b != nullptr ? b->term_ : Ref<Term>{}, c != nullptr ? c->term_ : Ref<Term>{}};

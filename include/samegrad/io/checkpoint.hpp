@@ -105,7 +105,7 @@ namespace io {
 
 /// Writes the parts and the calling thread's random state. If this throws or is killed, the checkpoint already there
 /// stays whole; once it returns, the new one is on disk.
-SG_DETAIL_OUTLINE inline void save_checkpoint(const std::filesystem::path& path, const std::vector<Part>& parts) {
+SG_DETAIL_COMPILED_IO void save_checkpoint(const std::filesystem::path& path, const std::vector<Part>& parts) {
   constexpr const char* op = "io::save_checkpoint";
   StateDict all;
   all.metadata[detail::version_key] = detail::checkpoint_version;
@@ -131,7 +131,7 @@ void save_checkpoint(const std::filesystem::path& path, const std::vector<Part>&
 
 /// Restores the parts, which must be those that were saved, and the random state. If this throws, nothing has changed.
 /// Under several processes, every rank calls it.
-SG_DETAIL_OUTLINE inline void load_checkpoint(const std::filesystem::path& path, const std::vector<Part>& parts) {
+SG_DETAIL_COMPILED_IO void load_checkpoint(const std::filesystem::path& path, const std::vector<Part>& parts) {
   constexpr const char* op = "io::load_checkpoint";
   const std::set<std::string> names = detail::part_names(op, parts);
   const detail::CheckpointFile checkpoint(op, path);
@@ -158,7 +158,7 @@ SG_DETAIL_OUTLINE inline void load_checkpoint(const std::filesystem::path& path,
 }
 
 /// Reads one part of a checkpoint, such as the model's weights, and no other.
-SG_DETAIL_OUTLINE inline StateDict load_part(const std::filesystem::path& path, const std::string& name) {
+SG_DETAIL_COMPILED_IO StateDict load_part(const std::filesystem::path& path, const std::string& name) {
   const detail::CheckpointFile checkpoint("io::load_part", path);
   if (!checkpoint.parts().contains(name)) {
     checkpoint.file().fail("it has no part ", detail::in_quotes(name), ", only [",

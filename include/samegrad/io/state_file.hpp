@@ -15,7 +15,7 @@
 namespace samegrad {
 namespace detail {
 
-SG_DETAIL_OUTLINE inline void write_state(const char* op, const std::filesystem::path& path, const StateDict& state) {
+SG_DETAIL_COMPILED_IO void write_state(const char* op, const std::filesystem::path& path, const StateDict& state) {
   std::vector<NamedHostArray> tensors;
   for (const std::string& name : state.keys()) tensors.push_back({name, to_host(op, stored(state, name))});
   Metadata metadata = state.metadata;
@@ -48,7 +48,7 @@ inline void save(const std::filesystem::path& path, const StateDict& state) {
 /// Reads a safetensors file, or all the shards of an index whose name ends in `.json`. Integer dtypes that tensors do
 /// not have are widened. A damaged or inconsistent file throws before any tensor is allocated; a checkpoint's
 /// checksums are then checked too.
-SG_DETAIL_OUTLINE inline StateDict load(const std::filesystem::path& path) {
+SG_DETAIL_COMPILED_IO StateDict load(const std::filesystem::path& path) {
   StateDict state;
   const auto read = [&](const detail::SafetensorsFile& file) { detail::read_state(file, "", state); };
   if (path.extension() == ".json") {

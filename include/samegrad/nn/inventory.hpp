@@ -14,7 +14,7 @@
 namespace samegrad::detail {
 
 /// Removes the first name from "a, b, c", and returns it.
-SG_DETAIL_OUTLINE inline std::string_view take_name(std::string_view& names) {
+SG_DETAIL_COMPILED std::string_view take_name(std::string_view& names) {
   names.remove_prefix(names.find_first_not_of(", "));
   const std::string_view name = names.substr(0, names.find_first_of(", "));
   names.remove_prefix(name.size());
@@ -55,7 +55,7 @@ class Inventory {
   /// Lengthens the name of what is added, until the end of the scope.
   class Scope {
    public:
-    SG_DETAIL_OUTLINE Scope(Inventory& out, std::string_view name) : path_(out.path_), length_(path_.size()) {
+    SG_DETAIL_COMPILED Scope(Inventory& out, std::string_view name) : path_(out.path_), length_(path_.size()) {
       if (length_ > 0 && !name.empty()) path_ += '.';
       path_ += name;
     }
@@ -69,21 +69,21 @@ class Inventory {
   };
 
   /// Skips an absent tensor.
-  SG_DETAIL_OUTLINE void add(const AnyTensor& tensor, bool is_parameter) {
+  SG_DETAIL_COMPILED void add(const AnyTensor& tensor, bool is_parameter) {
     if (handle_of(tensor)) tensors.push_back({path_, handle_of(tensor).get(), is_parameter});
   }
 
   /// Lets a state have this key, which `load` then skips.
-  SG_DETAIL_OUTLINE void ignore(std::string_view name) {
+  SG_DETAIL_COMPILED void ignore(std::string_view name) {
     const Scope scope(*this, name);
     ignored_.push_back(path_);
   }
 
-  SG_DETAIL_OUTLINE void begin_module(const char* signature) {
+  SG_DETAIL_COMPILED void begin_module(const char* signature) {
     if (!describes) return;
     modules.push_back({signature, path_, {}, depth_++, tensors.size()});
   }
-  SG_DETAIL_OUTLINE void end_module() {
+  SG_DETAIL_COMPILED void end_module() {
     if (describes) enclosing(modules.data() + modules.size(), --depth_)->end = tensors.size();
   }
 
@@ -127,7 +127,7 @@ class Inventory {
   }
 
   /// The tree of modules, one a line, with their numbers of parameters.
-  SG_DETAIL_OUTLINE std::string describe() const {
+  SG_DETAIL_COMPILED std::string describe() const {
     std::string out;
     for (const Line& line : modules) {
       Index count = 0;

@@ -13,7 +13,7 @@ namespace detail {
 
 /// The value of `x` as a module's state: whole and dense, off the tape, in memory that nothing else sees. If `x` is
 /// `expiring` and already so, that is its own memory.
-SG_DETAIL_OUTLINE inline AnyTensor unshared(const AnyTensor& x, bool expiring) {
+SG_DETAIL_COMPILED AnyTensor unshared(const AnyTensor& x, bool expiring) {
   if (!handle_of(x)) return {};
   const Array& a = array_of(x);
   const bool reuses =
@@ -24,7 +24,7 @@ SG_DETAIL_OUTLINE inline AnyTensor unshared(const AnyTensor& x, bool expiring) {
   return AnyTensor(own);
 }
 
-SG_DETAIL_OUTLINE inline AnyTensor new_parameter_value(const AnyTensor& x, bool expiring) {
+SG_DETAIL_COMPILED AnyTensor new_parameter_value(const AnyTensor& x, bool expiring) {
   AnyTensor value = unshared(x, expiring);
   if (!handle_of(value)) return value;
   Leaf& leaf = ensure_leaf("Parameter", value);
@@ -33,7 +33,7 @@ SG_DETAIL_OUTLINE inline AnyTensor new_parameter_value(const AnyTensor& x, bool 
 }
 
 /// Frozen if `original` is, whose optimizer will hear if this is trained in its place.
-SG_DETAIL_OUTLINE inline AnyTensor copied_parameter(const AnyTensor& original) {
+SG_DETAIL_COMPILED AnyTensor copied_parameter(const AnyTensor& original) {
   AnyTensor copy = new_parameter_value(original, false);
   if (!handle_of(copy)) return copy;
   Leaf& source = *leaf_of(original);

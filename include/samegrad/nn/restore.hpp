@@ -33,9 +33,8 @@ inline std::string key_list(const char* heading, const std::vector<std::string>&
 }
 
 /// Writes the values of `state` over `targets`, one at a time, after checking them all.
-template <class = void>
-SG_DETAIL_OUTLINE LoadResult restore(const StateDict& state, const std::vector<NamedArray>& targets,
-                                     LoadOptions options, const char* op) {
+SG_DETAIL_COMPILED LoadResult restore(const StateDict& state, const std::vector<NamedArray>& targets,
+                                      LoadOptions options, const char* op) {
   LoadResult result;
   std::string mismatches;
   std::vector<const NamedArray*> fitting;

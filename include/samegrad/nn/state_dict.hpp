@@ -30,8 +30,7 @@ struct NamedArray {
 };
 
 /// Uninitialised and row-major, for a `StateDict` to hold. It has no kernels, so it cannot become a tensor as it is.
-template <class = void>
-SG_DETAIL_OUTLINE Array host_array(Dtype dtype, const Shape& shape) {
+SG_DETAIL_COMPILED Array host_array(Dtype dtype, const Shape& shape) {
   static constexpr std::array kinds = [] {
     std::array<Kind, 8> table{};
     for (std::size_t i = 0; i < table.size(); ++i) {
@@ -43,8 +42,7 @@ SG_DETAIL_OUTLINE Array host_array(Dtype dtype, const Shape& shape) {
   return new_array(&kinds[static_cast<std::size_t>(dtype)], 0, shape);
 }
 
-template <class = void>
-SG_DETAIL_OUTLINE Array snapshot(const Array& a) {
+SG_DETAIL_COMPILED Array snapshot(const Array& a) {
   Array out = host_array(a.kind->dtype, a.shape);
   download(out.data(), readable("state_dict", a));
   return out;
@@ -53,8 +51,7 @@ SG_DETAIL_OUTLINE Array snapshot(const Array& a) {
 inline bool converts_on_load(Dtype from, Dtype to) { return from == to || (is_floating(from) && is_floating(to)); }
 
 /// A stored array in a dtype that it `converts_on_load` to.
-template <class = void>
-SG_DETAIL_OUTLINE Array stored_as(const Array& a, Dtype dtype) {
+SG_DETAIL_COMPILED Array stored_as(const Array& a, Dtype dtype) {
   if (a.kind->dtype == dtype) return a;
   Array out = host_array(dtype, a.shape);
   // Through double, so that every program does not compile a loop for each pair of dtypes.
@@ -74,8 +71,7 @@ SG_DETAIL_OUTLINE Array stored_as(const Array& a, Dtype dtype) {
 }
 
 /// The first finite value of a stored array that `stored_as` would make infinite, or 0.
-template <class = void>
-SG_DETAIL_OUTLINE double first_overflow(const Array& a, Dtype dtype) {
+SG_DETAIL_COMPILED double first_overflow(const Array& a, Dtype dtype) {
   if (a.kind->dtype == dtype || dtype == Dtype::float64) return 0;
   // Halfway from each dtype's largest value to the next power of two.
   const double limit = dtype == Dtype::float16 ? 0x1.ffep15 : dtype == Dtype::bfloat16 ? 0x1.ffp127 : 0x1.ffffffp127;
@@ -187,8 +183,7 @@ class StateDict {
   template <class>
   friend void detail::adopt(StateDict&, std::string_view, detail::Array);
 
-  template <class = void>
-  SG_DETAIL_OUTLINE detail::Array copy(std::string_view name, const detail::Kind* kind) const {
+  SG_DETAIL_COMPILED detail::Array copy(std::string_view name, const detail::Kind* kind) const {
     if (!detail::converts_on_load(dtype(name), kind->dtype)) {
       detail::fail("StateDict", "\"", name, "\" holds ", dtype(name), ", which does not convert to ", kind->dtype);
     }

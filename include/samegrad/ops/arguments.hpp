@@ -62,8 +62,8 @@ inline void check_spatial(const char* op, const char* name, Spatial<2> size, Ind
 
 /// Applies `run` to `x` as a batch of images [N, C, H, W], where `x` has `dims` spatial dimensions and perhaps no
 /// batch.
-SG_DETAIL_OUTLINE inline AnyTensor as_images(const char* op, const AnyTensor& x, int dims,
-                                             FunctionRef<AnyTensor(const AnyTensor&)> run) {
+SG_DETAIL_COMPILED AnyTensor as_images(const char* op, const AnyTensor& x, int dims,
+                                       FunctionRef<AnyTensor(const AnyTensor&)> run) {
   const Shape& shape = array_of(x).shape;
   const bool batched = shape.rank() == dims + 2;
   if (!batched && shape.rank() != dims + 1) {

@@ -32,8 +32,8 @@ struct AttentionMasks {
   bool true_hides = false;
 };
 
-SG_DETAIL_OUTLINE inline AttentionPlan plan_attention(const Array& q, const Array& k, const Array& v,
-                                                      const AttentionMasks& masks, const AttentionOptions& options) {
+SG_DETAIL_COMPILED AttentionPlan plan_attention(const Array& q, const Array& k, const Array& v,
+                                                const AttentionMasks& masks, const AttentionOptions& options) {
   const Array& mask = array_or_none(masks.first);
   const char* op = attention_op;
   if (std::min({q.rank(), k.rank(), v.rank()}) < 2 || q.shape.back() != k.shape.back() ||

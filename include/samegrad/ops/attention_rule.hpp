@@ -22,7 +22,7 @@ inline constexpr AttentionKernels attention_kernels{&record_batched_product<W, D
                                                     &dropout_mask<D>,
                                                     &indexing::tabulated<bool, D, indexing::InTriangle>};
 
-SG_DETAIL_COLD inline void attention_vjp(Vjp& pass, const AttentionPlan& plan, const AttentionKernels& kernels) {
+SG_DETAIL_COMPILED_COLD void attention_vjp(Vjp& pass, const AttentionPlan& plan, const AttentionKernels& kernels) {
   const auto product = kernels.product;
   const auto t = [](const AnyTensor& x) { return views::transpose(x, -2, -1); };
   const AnyTensor q = pass.input(0, 0);

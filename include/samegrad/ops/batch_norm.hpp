@@ -32,7 +32,7 @@ struct BatchNormArguments {
   bool cumulative;  // the running statistics are the average over `batches`
 };
 
-SG_DETAIL_OUTLINE inline void check_batch_norm(const BatchNormArguments& args) {
+SG_DETAIL_COMPILED void check_batch_norm(const BatchNormArguments& args) {
   const char* op = "batch_norm";
   const Array& x = array_of(args.input);
   if (x.rank() < 2 || x.shape[1] == 0) fail(op, "the input must be [N, C, ...] with some channels, got ", x.shape);
@@ -168,7 +168,7 @@ struct ShardSum : Op {
   Array transpose(const Array& g, const Form& /*input*/, const Array& saved) const { return apply(g, g, saved); }
 };
 
-SG_DETAIL_COLD inline void batch_norm_vjp(Vjp& pass, bool training, double eps) {
+SG_DETAIL_COMPILED_COLD void batch_norm_vjp(Vjp& pass, bool training, double eps) {
   const Array& input = pass.saved(0);
   const Array& statistics = pass.saved(2);
   const Shape channels = channel_shape(input.shape);

@@ -35,8 +35,7 @@ inline void check_filters(const char* op, const Shape& w, const ConvOptions<2>& 
 }
 
 /// The convolution of images `x` with filters `w`, for any batch size.
-SG_DETAIL_OUTLINE inline ConvShape conv_shape(const char* op, const Shape& x, const Shape& w,
-                                              const ConvOptions<2>& options) {
+SG_DETAIL_COMPILED ConvShape conv_shape(const char* op, const Shape& x, const Shape& w, const ConvOptions<2>& options) {
   if (x[1] != w[1] * options.groups) {
     fail(op, "the input ", x, " has ", x[1], " channels, but the weight ", w, " takes ", w[1] * options.groups);
   }

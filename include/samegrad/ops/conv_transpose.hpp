@@ -23,8 +23,8 @@ inline ConvOptions<2> forward_options(const ConvTransposeOptions& options) {
 }
 
 /// The convolution whose result has the shape of `x`.
-SG_DETAIL_OUTLINE inline ConvShape transposed_conv_shape(const char* op, const Shape& x, const Shape& w,
-                                                         const ConvTransposeOptions& options) {
+SG_DETAIL_COMPILED ConvShape transposed_conv_shape(const char* op, const Shape& x, const Shape& w,
+                                                   const ConvTransposeOptions& options) {
   const ConvOptions<2> forward = forward_options(options);
   check_filters(op, w, forward);
   if (x[1] != w[0]) fail(op, "the input ", x, " has ", x[1], " channels, but the weight ", w, " takes ", w[0]);

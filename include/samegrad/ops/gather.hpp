@@ -13,8 +13,8 @@ namespace samegrad {
 namespace detail::indexing {
 
 /// Checks that `index` has the rank of `shape`, and fits in it along every dimension but `except`.
-SG_DETAIL_OUTLINE inline void check_fits(const char* op, const Shape& index, const char* noun, const Shape& shape,
-                                         int except) {
+SG_DETAIL_COMPILED void check_fits(const char* op, const Shape& index, const char* noun, const Shape& shape,
+                                   int except) {
   if (index.rank() != shape.rank()) {
     fail(op, "the index ", index, " and the ", noun, " ", shape, " must have the same number of dimensions");
   }

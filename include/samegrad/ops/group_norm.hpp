@@ -18,7 +18,7 @@ void for_each_chunk(Exec<D> on, Index samples, const Pass& pass) {
   for_each_row(on, samples * pixels.count(), OverSamples<Pass>{pass}, 2 * pixels.rows_in(0) * pixels.columns);
 }
 
-SG_DETAIL_COLD inline void group_norm_vjp(Vjp& pass, Index groups, double eps) {
+SG_DETAIL_COMPILED_COLD void group_norm_vjp(Vjp& pass, Index groups, double eps) {
   const Shape& shape = pass.node().form.shape;
   const Shape grouped{shape[0], groups, product(shape, 1, shape.rank()) / groups};
   const auto seen_as = [&](const Lazy& x, const Shape& wanted) { return views::reshape(pass.evaluate(x), wanted); };

@@ -81,7 +81,7 @@ struct TapWeight {
   }
 };
 
-SG_DETAIL_OUTLINE inline void check_resize(const Shape& shape, const InterpolateOptions& options) {
+SG_DETAIL_COMPILED void check_resize(const Shape& shape, const InterpolateOptions& options) {
   using Mode = InterpolateMode;
   constexpr const char* op = "interpolate";
   const int spatial = shape.rank() - 2;
@@ -99,7 +99,7 @@ SG_DETAIL_OUTLINE inline void check_resize(const Shape& shape, const Interpolate
 }
 
 /// For options that have passed `check_resize`.
-SG_DETAIL_OUTLINE inline Taps taps_along(const Shape& shape, int dim, const InterpolateOptions& options) {
+SG_DETAIL_COMPILED Taps taps_along(const Shape& shape, int dim, const InterpolateOptions& options) {
   using Mode = InterpolateMode;
   const bool sized = !options.size.empty();
   const int i = (dim - 2) % (sized ? options.size.rank() : options.scale_factor.count);

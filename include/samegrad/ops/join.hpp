@@ -15,7 +15,7 @@ namespace samegrad {
 namespace detail {
 
 /// The part of a joined array that one input fills: `length` indices along `dim`, or, if `stacks`, one that it lacks.
-SG_DETAIL_OUTLINE inline Array joined_part(const Array& a, int dim, Index start, Index length, bool stacks) {
+SG_DETAIL_COMPILED Array joined_part(const Array& a, int dim, Index start, Index length, bool stacks) {
   Array part = sliced(a, dim, start, length);
   if (!stacks) return part;
   if (part.is_whole()) {
@@ -51,8 +51,7 @@ struct Join : Op {
   }
 };
 
-SG_DETAIL_OUTLINE inline AnyTensor join_tensors(const std::vector<Borrowed<AnyTensor>>& inputs, Index dim,
-                                                bool stacks) {
+SG_DETAIL_COMPILED AnyTensor join_tensors(const std::vector<Borrowed<AnyTensor>>& inputs, Index dim, bool stacks) {
   const char* op = stacks ? "stack" : "cat";
   if (inputs.empty()) fail(op, "there must be at least one tensor");
   const Array& first = array_of(*inputs[0].pointer);

@@ -15,8 +15,8 @@ namespace samegrad {
 namespace detail {
 
 /// The number of dimensions before the normalised ones.
-SG_DETAIL_OUTLINE inline int check_layer_norm(const char* op, const Shape& x, const Shape& normalized,
-                                              const Array& weight, const Array& bias, double eps) {
+SG_DETAIL_COMPILED int check_layer_norm(const char* op, const Shape& x, const Shape& normalized, const Array& weight,
+                                        const Array& bias, double eps) {
   const int kept = x.rank() - normalized.rank();
   if (normalized.empty() || kept < 0 || !std::equal(normalized.begin(), normalized.end(), x.begin() + kept)) {
     fail(op, "the input ", x, " must end in the normalized shape ", normalized, ", which needs a dimension");
@@ -27,7 +27,7 @@ SG_DETAIL_OUTLINE inline int check_layer_norm(const char* op, const Shape& x, co
   return kept;
 }
 
-SG_DETAIL_COLD inline void layer_norm_vjp(Vjp& pass, int dims, double eps, bool centred) {
+SG_DETAIL_COMPILED_COLD void layer_norm_vjp(Vjp& pass, int dims, double eps, bool centred) {
   const Shape& shape = pass.node().form.shape;
   Shape kept = shape;
   std::fill(kept.end() - dims, kept.end(), 1);

@@ -8,7 +8,7 @@ namespace samegrad {
 namespace detail {
 
 /// A whole array with all its dimensions but the last merged into one.
-SG_DETAIL_OUTLINE inline Array as_matrix(const Array& a) {
+SG_DETAIL_COMPILED Array as_matrix(const Array& a) {
   return a.rank() == 2 ? a : reshaped("linear", a, {product(a.shape, 0, a.rank() - 1), a.shape.back()});
 }
 
@@ -89,7 +89,7 @@ SG_DETAIL_OUTLINE AnyTensor record_linear(const char* op, const AnyTensor& input
                 {only_if(tracks(weight), x), only_if(tracks(input), w)});
 }
 
-SG_DETAIL_OUTLINE inline void check_linear(const Shape& x, const Shape& w, const Array& bias) {
+SG_DETAIL_COMPILED void check_linear(const Shape& x, const Shape& w, const Array& bias) {
   if (x.empty() || w.rank() != 2 || x.back() != w[1]) {
     fail("linear", "the input must be [..., in] and the weight [out, in], got ", x, " and ", w);
   }
@@ -172,7 +172,7 @@ AnyTensor record_batched_product(const AnyTensor& left, const AnyTensor& right) 
                 {only_if(tracks(right), a), only_if(tracks(left), b)});
 }
 
-SG_DETAIL_OUTLINE inline void check_matmul(const Shape& a, const Shape& b) {
+SG_DETAIL_COMPILED void check_matmul(const Shape& a, const Shape& b) {
   if (a.empty() || b.empty()) fail("matmul", "both tensors need at least one dimension: ", a, " and ", b);
   if (a.back() != b[std::max(b.rank() - 2, 0)]) fail("matmul", "inner sizes differ: ", a, " and ", b);
   for (int i = 3; i <= std::min(a.rank(), b.rank()); ++i) {

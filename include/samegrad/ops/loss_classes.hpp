@@ -49,7 +49,7 @@ struct ClassLoss {
   static int class_dim(const Shape& scores) { return scores.rank() == 1 ? 0 : 1; }
 
   /// Checks the arguments other than the target, and returns the weights.
-  SG_DETAIL_OUTLINE const Array& checked_weights(const Shape& scores, const AnyTensor& weight) const {
+  SG_DETAIL_COMPILED const Array& checked_weights(const Shape& scores, const AnyTensor& weight) const {
     if (scores.empty()) fail(op, "the input must be [C], [N, C] or [N, C, ...], got ", scores);
     if (!(smoothing >= 0 && smoothing <= 1)) fail(op, "label_smoothing must be from 0 to 1, got ", smoothing);
     const Array& weights = constant_weight(op, "weight", weight);
@@ -80,7 +80,7 @@ struct DenseLabelledRows {
 };
 
 /// `targets` holds minus the weight that each row gives to each class.
-SG_DETAIL_COLD inline void label_loss_vjp(Vjp& pass, const ClassLoss& loss, double divisor, const Lazy& targets) {
+SG_DETAIL_COMPILED_COLD void label_loss_vjp(Vjp& pass, const ClassLoss& loss, double divisor, const Lazy& targets) {
   const Shape& shape = pass.form(0).shape;
   const int d = ClassLoss::class_dim(shape);
   const Shape kept = with_extent(shape, d, 1);

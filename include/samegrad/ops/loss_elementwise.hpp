@@ -124,7 +124,7 @@ struct LossBackward {
   }
 };
 
-SG_DETAIL_COLD inline void loss_vjp(Vjp& pass, Function function, double scale, double parameter, bool weighted) {
+SG_DETAIL_COMPILED_COLD void loss_vjp(Vjp& pass, Function function, double scale, double parameter, bool weighted) {
   const auto optional = [&](std::size_t i, double otherwise) {
     return weighted && pass.saved(i).defined() ? Lazy(AnyTensor(pass.saved(i))) : Lazy(otherwise);
   };

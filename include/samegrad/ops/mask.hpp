@@ -37,7 +37,7 @@ struct CountedMarks {
 };
 
 /// The form of a selection from `table`, given how many rows each of its shards keeps.
-SG_DETAIL_OUTLINE inline Form selection_form(Form table, const Array& counts) {
+SG_DETAIL_COMPILED Form selection_form(Form table, const Array& counts) {
   std::vector<Index> kept(static_cast<std::size_t>(counts.numel()));
   download(kept.data(), counts);
   if (table.is_whole()) {

@@ -15,7 +15,8 @@ inline Lazy mean_to(Vjp& pass, const Lazy& x, const Shape& from, const Shape& to
 
 /// For y = (x - mean(x)) / sqrt(variance(x) + eps), or the same without the mean if it is not `centred`.
 struct Normalization {
-  SG_DETAIL_COLD Normalization(Vjp& pass, const Lazy& x, const Lazy& dy, Mean mean, double eps, bool centred = true) {
+  SG_DETAIL_COMPILED_COLD Normalization(Vjp& pass, const Lazy& x, const Lazy& dy, Mean mean, double eps,
+                                        bool centred = true) {
     const Lazy deviation = centred ? x - mean(x) : x;
     const Lazy inverse_std = rsqrt(mean(deviation * deviation) + eps);
     y = pass.evaluate(deviation * inverse_std);
@@ -30,14 +31,14 @@ struct Normalization {
 inline Shape channel_shape(const Shape& x) { return with_extent(repeated(x.rank() - 1, 1), 0, x[1]); }
 
 /// Input 1, an optional weight for each channel, times the output's gradient. It was saved in `place`.
-SG_DETAIL_COLD inline Lazy weighted_gradient(Vjp& pass, std::size_t place) {
+SG_DETAIL_COMPILED_COLD Lazy weighted_gradient(Vjp& pass, std::size_t place) {
   const AnyTensor weight = pass.input(1, place);
   if (!handle_of(weight)) return pass.grad();
   return Lazy(pass.grad()) * views::reshape(weight, channel_shape(pass.node().form.shape));
 }
 
 /// Sends that weight, and the bias that is input 2, their gradients.
-SG_DETAIL_COLD inline void send_channel_gradients(Vjp& pass, const Lazy& normalized) {
+SG_DETAIL_COMPILED_COLD void send_channel_gradients(Vjp& pass, const Lazy& normalized) {
   const Shape channels = channel_shape(pass.node().form.shape);
   if (pass.needs(1)) pass.send(1, views::reshape(pass.sum_to(normalized * pass.grad(), channels), {channels[0]}));
   if (pass.needs(2)) pass.send(2, views::reshape(pass.sum_to(pass.grad(), channels), {channels[0]}));

@@ -67,7 +67,7 @@ bool can_hold(double value) {
 }
 
 /// Refuses amounts that `mode` cannot supply for a dimension of `extent`.
-SG_DETAIL_OUTLINE inline void check_padding(const Shape& shape, int dim, Index before, Index after, PadMode mode) {
+SG_DETAIL_COMPILED void check_padding(const Shape& shape, int dim, Index before, Index after, PadMode mode) {
   const Index extent = shape[dim];
   Index most = Index{1} << 60;
   if (mode == PadMode::reflect) most = std::max<Index>(extent - 1, 0);

@@ -73,7 +73,7 @@ Pooling adaptive_pooling(const char* op, Spatial<N> output_size) {
   return {op, N, true, in_plane(output_size, 1)};
 }
 
-SG_DETAIL_OUTLINE inline void check_pooling(const Pooling& pooling) {
+SG_DETAIL_COMPILED void check_pooling(const Pooling& pooling) {
   const auto& [op, dims, adaptive, size, window, count_include_pad, divisor, rectifies] = pooling;
   check_spatial(op, adaptive ? "output size" : "kernel size", size, 1);
   if (adaptive) return;
@@ -86,7 +86,7 @@ SG_DETAIL_OUTLINE inline void check_pooling(const Pooling& pooling) {
   }
 }
 
-SG_DETAIL_OUTLINE inline PoolShape pool_shape(const Pooling& pooling, const Shape& x) {
+SG_DETAIL_COMPILED PoolShape pool_shape(const Pooling& pooling, const Shape& x) {
   check_pooling(pooling);
   check_spatial(pooling.op, "size of the input", {x[2], x[3]}, 1);
   const auto axis = [&](int d) -> PoolAxis {

@@ -35,7 +35,7 @@ Array fold_extremes(const char* op, const Array& a, const ReducedShape& plan) {
   return kept.shape == plan.kept ? kept : fold<Reducer, T, D, Read>(op, kept, plan, RowOutput::Rule::per_shard);
 }
 
-SG_DETAIL_COLD inline void extreme_vjp(Vjp& pass) {
+SG_DETAIL_COMPILED_COLD void extreme_vjp(Vjp& pass) {
   const Shape& kept = pass.saved(1).shape;
   const Lazy winners = pass.evaluate(ties(Lazy(AnyTensor(pass.saved(0))), AnyTensor(pass.saved(1))));
   pass.send(0, winners * (Lazy(views::reshape(pass.grad(), kept)) / pass.sum_to(winners, kept)));

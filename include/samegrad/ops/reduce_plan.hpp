@@ -27,7 +27,7 @@ inline bool keeps(ReduceOptions options) { return options.keepdim; }
 
 struct ReducedShape {
   /// No `wanted` dimensions means all.
-  SG_DETAIL_OUTLINE ReducedShape(const char* op, const Shape& input, const Shape& wanted, bool keepdim) : kept(input) {
+  SG_DETAIL_COMPILED ReducedShape(const char* op, const Shape& input, const Shape& wanted, bool keepdim) : kept(input) {
     for (const Index dim : wanted) {
       const unsigned bit = 1U << wrap_any_dim(op, dim, input);
       if ((dims & bit) != 0) fail(op, "the dimensions ", wanted, " name one of ", input, " twice");
@@ -50,9 +50,8 @@ struct ReducedShape {
 
 /// Runs a `reduce` kernel over inputs that are broadcast to `shape`, into the shape `plan.kept`. If that reduces the
 /// rows of a split input, the shards' results follow `across_rows`; `by_rows` there means that the input is gathered.
-SG_DETAIL_OUTLINE inline Array reduce_elements(const char* op, const Kind* kind, const Shape& shape,
-                                               const ReducedShape& plan, List<const Array*> inputs,
-                                               RowOutput::Rule across_rows, StridedKernel kernel) {
+SG_DETAIL_COMPILED Array reduce_elements(const char* op, const Kind* kind, const Shape& shape, const ReducedShape& plan,
+                                         List<const Array*> inputs, RowOutput::Rule across_rows, StridedKernel kernel) {
   int axis = broadcast_axis(shape, inputs);
   if (plan.has(axis) && across_rows == RowOutput::Rule::by_rows) axis = unsplit;
   const RowOutput output{kind, plan.kept, row_major(shape.rank()),

@@ -21,7 +21,7 @@ struct ProductReducer {
 
 /// For each element of a matrix, the product of the others in its row. It multiplies pairs, then pairs of those, and
 /// never divides, so that its derivatives are right at zeros too.
-SG_DETAIL_COLD inline AnyTensor products_of_others(Vjp& pass, const AnyTensor& x) {
+SG_DETAIL_COMPILED_COLD AnyTensor products_of_others(Vjp& pass, const AnyTensor& x) {
   const Index height = array_of(x).shape[0];
   const Index width = array_of(x).shape[1];
   if (width <= 1) return views::expand(pass.evaluate(1), {height, width});
@@ -33,7 +33,7 @@ SG_DETAIL_COLD inline AnyTensor products_of_others(Vjp& pass, const AnyTensor& x
   return views::narrow(views::reshape(pairs, array_of(even).shape), 1, 0, width);
 }
 
-SG_DETAIL_COLD inline void product_vjp(Vjp& pass, const Shape& dims) {
+SG_DETAIL_COMPILED_COLD void product_vjp(Vjp& pass, const Shape& dims) {
   const Shape& shape = pass.form(0).shape;
   const ReducedShape plan("prod", shape, dims, true);
   views::Permute reduced_last{{{"prod"}}, row_major(shape.rank())};

@@ -15,7 +15,7 @@ namespace detail {
 template <class T>
 using SumOf = std::conditional_t<Floating<T>, T, std::int64_t>;
 
-SG_DETAIL_COLD inline void sum_vjp(Vjp& pass, const Shape& kept, double divisor) {
+SG_DETAIL_COMPILED_COLD void sum_vjp(Vjp& pass, const Shape& kept, double divisor) {
   pass.send(0, Lazy(views::reshape(pass.grad(), kept)) / divisor);
 }
 
@@ -52,7 +52,7 @@ void sum_kernel(const void* constants, double divisor, int device, const Shape& 
 }
 
 /// The node of an expression whose values are consumed without being stored.
-SG_DETAIL_OUTLINE inline Ref<Node> unstored_node(const FusedCall& call) {
+SG_DETAIL_COMPILED Ref<Node> unstored_node(const FusedCall& call) {
   if (call.wanted == 0 || !grad_mode()) return {};
   const Shape& shape = call.shape;
   Form form{call.program.kind,

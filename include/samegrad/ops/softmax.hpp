@@ -13,7 +13,7 @@ namespace detail {
 
 inline Index softmax_columns(const Shape& shape, int dim) { return std::max<Index>(shape.empty() ? 1 : shape[dim], 1); }
 
-SG_DETAIL_COLD inline void softmax_vjp(Vjp& pass, int dim, bool logarithm) {
+SG_DETAIL_COMPILED_COLD void softmax_vjp(Vjp& pass, int dim, bool logarithm) {
   const Shape& shape = pass.node().form.shape;
   const Shape kept = shape.empty() ? shape : with_extent(shape, dim, 1);
   const Lazy y = pass.output(0);

@@ -114,7 +114,7 @@ class Ema {
  private:
   static constexpr const char* name = "Ema";
 
-  SG_DETAIL_OUTLINE void start(const detail::Inventory& module) {
+  SG_DETAIL_COMPILED void start(const detail::Inventory& module) {
     for (const detail::Inventory::Entry& entry : module.tensors) {
       const detail::Array value = detail::gathered(name, entry.variable->array);
       if (value.kind->on->id != kernels_->id) {
@@ -125,7 +125,7 @@ class Ema {
     }
   }
 
-  SG_DETAIL_OUTLINE std::vector<detail::Array> matched(const detail::Inventory& module) const {
+  SG_DETAIL_COMPILED std::vector<detail::Array> matched(const detail::Inventory& module) const {
     if (module.tensors.size() != averages_.size()) {
       detail::fail(name, "the average has ", averages_.size(), " tensors, and this module ", module.tensors.size());
     }
@@ -145,7 +145,7 @@ class Ema {
     return values;
   }
 
-  SG_DETAIL_OUTLINE void blend(std::vector<detail::Array> values) {
+  SG_DETAIL_COMPILED void blend(std::vector<detail::Array> values) {
     struct Batch {
       Dtype dtype;
       int device;
@@ -169,7 +169,7 @@ class Ema {
     for (const Batch& batch : batches) kernels_->update(batch.dtype, batch.device, 1 - decay_, batch.tasks);
   }
 
-  SG_DETAIL_OUTLINE void write(const std::vector<detail::Array>& targets) const {
+  SG_DETAIL_COMPILED void write(const std::vector<detail::Array>& targets) const {
     for (std::size_t i = 0; i < targets.size(); ++i) {
       detail::assign(name, targets[i], kernels_->narrowed(averages_[i].array, kinds_[i]->dtype));
     }

@@ -54,7 +54,7 @@ inline const Array* gradient_of(const AnyTensor& parameter) {
 }
 
 /// The tag that all the gradients have, or null. Throws if it cannot say what their true values are.
-SG_DETAIL_OUTLINE inline const LossScale* loss_scale_of(const char* op, std::span<const NamedTensor> parameters) {
+SG_DETAIL_COMPILED const LossScale* loss_scale_of(const char* op, std::span<const NamedTensor> parameters) {
   const Leaf* first = nullptr;
   for (const auto& [name, tensor] : parameters) {
     const Array* gradient = gradient_of(tensor);
@@ -84,8 +84,7 @@ struct GradientTasks {
   std::vector<TensorTask<1>> tasks;
 };
 
-template <class = void>
-SG_DETAIL_OUTLINE std::vector<GradientTasks> gradient_tasks(std::span<const NamedTensor> parameters, bool to_write) {
+SG_DETAIL_COMPILED std::vector<GradientTasks> gradient_tasks(std::span<const NamedTensor> parameters, bool to_write) {
   std::vector<GradientTasks> devices;
   for (const NamedTensor& parameter : parameters) {
     const Array* gradient = gradient_of(parameter.tensor);

@@ -91,7 +91,7 @@ class TypedRuleState final : public RuleState {
     }
   }
 
-  void update_layers(const Batch& batch, const Pass& pass) {
+  void update_layers(const Batch& batch, const Pass& pass) requires Layerwise<Rule> {
     const Exec<D> on{batch.device};
     std::vector<Array> directions;
     std::vector<TensorTask<2>> lengths;

@@ -98,7 +98,7 @@ class OptimizerState {
   }
 
   /// Adds parameters to group 0 if they are the first, and otherwise to a new group.
-  SG_DETAIL_OUTLINE void add(const std::vector<NamedTensor>& added) {
+  SG_DETAIL_COMPILED void add(const std::vector<NamedTensor>& added) {
     if (added.empty()) fail(name, "there are no parameters in the list");
     std::vector<NamedTensor> all = parameters;
     all.insert(all.end(), added.begin(), added.end());
@@ -119,8 +119,7 @@ class OptimizerState {
   }
 
   /// Moves the chosen parameters from group 0 to a new group.
-  template <class = void>
-  SG_DETAIL_OUTLINE void regroup(FunctionRef<bool(const NamedTensor&)> choose) {
+  SG_DETAIL_COMPILED void regroup(FunctionRef<bool(const NamedTensor&)> choose) {
     std::vector<std::size_t> next = group_of;
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       if (!choose(parameters[i])) continue;
@@ -132,8 +131,7 @@ class OptimizerState {
     group_of = std::move(next);
   }
 
-  template <class = void>
-  SG_DETAIL_OUTLINE void regroup(const std::vector<std::string>& paths) {
+  SG_DETAIL_COMPILED void regroup(const std::vector<std::string>& paths) {
     const auto under = [](const NamedTensor& parameter, const std::string& path) {
       return parameter.name == path || parameter.name.starts_with(path + ".");
     };
@@ -152,7 +150,7 @@ class OptimizerState {
   }
 
   /// Throws if a step would train something other than what the program runs.
-  SG_DETAIL_OUTLINE void check_alive() const {
+  SG_DETAIL_COMPILED void check_alive() const {
     for (const NamedTensor& parameter : parameters) {
       Leaf* leaf = leaf_of(parameter.tensor);
       if (leaf != nullptr && leaf->retired) {
@@ -171,7 +169,7 @@ class OptimizerState {
 
   /// For parameters that a `DataParallel` keeps alike across processes: throws on every rank, before anything is
   /// written, unless this step will leave them so. `arguments` are those of the step.
-  SG_DETAIL_OUTLINE void meet_ranks(Fingerprint arguments) {
+  SG_DETAIL_COMPILED void meet_ranks(Fingerprint arguments) {
     std::vector<Communicator*> meeting;
     for (const NamedTensor& parameter : parameters) {
       Leaf* leaf = leaf_of(parameter.tensor);
@@ -213,7 +211,7 @@ class OptimizerState {
   }
 
   /// Sets the momentum or the first beta.
-  SG_DETAIL_OUTLINE void set_momentum(const char* op, std::size_t g, double momentum) {
+  SG_DETAIL_COMPILED void set_momentum(const char* op, std::size_t g, double momentum) {
     OptionBytes changed = groups[g].options;
     bool found = false;
     describe(changed, [&](std::string_view option, double& value) {
@@ -226,8 +224,7 @@ class OptimizerState {
   }
 
   /// Each group that has parameters, and the prefix of its keys. That holds its least name, so order does not matter.
-  template <class = void>
-  SG_DETAIL_OUTLINE std::vector<std::pair<std::size_t, std::string>> group_keys() const {
+  SG_DETAIL_COMPILED std::vector<std::pair<std::size_t, std::string>> group_keys() const {
     std::vector<const std::string*> least(groups.size());
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       const std::string*& own = least[group_of[i]];
@@ -246,7 +243,7 @@ class OptimizerState {
     if (after_load) after_load = nullptr;
   }
   /// Where a kernel on `device` is to count a skip of the current step.
-  SG_DETAIL_OUTLINE std::int64_t* skip_counter(const DeviceKind& kind, int device) {
+  SG_DETAIL_COMPILED std::int64_t* skip_counter(const DeviceKind& kind, int device) {
     if (!skips_) {
       skips_ = {kind, device};
       skips_.write(0);

@@ -32,8 +32,8 @@ inline constexpr optim::Range from_zero{0, 0x1p53, true};
 inline constexpr optim::Range from_one{1, 0x1p53, true};
 
 /// Returns `value`, or throws if it is NaN, out of range, or has a fraction that it should not.
-SG_DETAIL_OUTLINE inline double checked(const char* op, const char* name, double value, optim::Range range = {},
-                                        bool whole = false) {
+SG_DETAIL_COMPILED double checked(const char* op, const char* name, double value, optim::Range range = {},
+                                  bool whole = false) {
   const bool inside = value >= range.low && (range.closed ? value <= range.high : value < range.high);
   if (inside && (!whole || value == std::trunc(value))) return value;
   std::string rule = range.low == positive.low ? "above 0"
@@ -109,7 +109,7 @@ class OptionList {
   }
 
  private:
-  SG_DETAIL_OUTLINE double show(const char* name, double value, Range range, bool whole) const {
+  SG_DETAIL_COMPILED double show(const char* name, double value, Range range, bool whole) const {
     visit_(name, value);
     return detail::checked(optimizer_, name, value, range, whole);
   }

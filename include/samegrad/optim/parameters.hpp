@@ -63,7 +63,7 @@ class Parameters {
 };
 
 /// Names the nameless by their positions, and refuses tensors that could not each be stepped exactly once.
-SG_DETAIL_OUTLINE inline std::vector<NamedTensor> checked_parameters(const char* op, std::vector<NamedTensor> list) {
+SG_DETAIL_COMPILED std::vector<NamedTensor> checked_parameters(const char* op, std::vector<NamedTensor> list) {
   std::vector<std::pair<const std::byte*, std::size_t>> starts;
   for (std::size_t i = 0; i < list.size(); ++i) {
     auto& [name, tensor] = list[i];

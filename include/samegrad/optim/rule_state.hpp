@@ -66,7 +66,7 @@ class RuleState : public OptimizerState {
   Array last_norm;
 
   /// The checks that come before any work. Returns the gradients' tag.
-  SG_DETAIL_OUTLINE const LossScale* begin_step(const optim::Clip& clip) {
+  SG_DETAIL_COMPILED const LossScale* begin_step(const optim::Clip& clip) {
     check_alive();
     uploads_.resize(groups.size());
     for (std::size_t g = 0; g < groups.size(); ++g) {
@@ -86,7 +86,7 @@ class RuleState : public OptimizerState {
     fail(name, "the gradients come from a scaled loss, and may have overflowed; call scaler.step(optimizer)");
   }
 
-  SG_DETAIL_OUTLINE void finish_step(const Measurement* measured, double max_value) {
+  SG_DETAIL_COMPILED void finish_step(const Measurement* measured, double max_value) {
     const OpScope scope(name);
     if (measured != nullptr || last_norm.defined()) last_norm = measured != nullptr ? measured->norm : Array{};
     // All memory is found first, so that running out of it steps nothing.
@@ -144,7 +144,7 @@ class RuleState : public OptimizerState {
     return out;
   }
 
-  SG_DETAIL_OUTLINE Entry new_entry(const Array& parameter, Counters counters) const {
+  SG_DETAIL_COMPILED Entry new_entry(const Array& parameter, Counters counters) const {
     Entry entry;
     entry.slot = {*rule_.kind->on, parameter.device, rule_.slot_bytes};
     rule_.kind->on->zero(parameter.device, entry.slot.get(), rule_.slot_bytes);
@@ -157,7 +157,7 @@ class RuleState : public OptimizerState {
   }
 
   /// Gives an entry the state that the options call for, and no other.
-  SG_DETAIL_OUTLINE void fit(Entry& entry, const Array& parameter, const OptionBytes& options) const {
+  SG_DETAIL_COMPILED void fit(Entry& entry, const Array& parameter, const OptionBytes& options) const {
     for (std::size_t k = 0; k < entry.state.size(); ++k) {
       const std::optional<Shape> shape = rule_.state_shape(options.data(), parameter.shape, static_cast<int>(k));
       if (shape.has_value() != entry.state[k].defined())
@@ -192,8 +192,7 @@ class RuleState : public OptimizerState {
     }
   }
 
-  template <class = void>
-  void save(StateDict& out) const {
+  SG_DETAIL_COMPILED void save(StateDict& out) const {
     for (std::size_t i = 0; i < entries_.size(); ++i) {
       const Counters counters = entries_[i].slot ? entries_[i].slot.read() : Counters{};
       if (counters.step == 0) continue;
@@ -209,8 +208,7 @@ class RuleState : public OptimizerState {
     }
   }
 
-  template <class = void>
-  void load(SavedState& saved, const std::vector<Group>& loaded) {
+  SG_DETAIL_COMPILED void load(SavedState& saved, const std::vector<Group>& loaded) {
     std::vector<Entry> entries(parameters.size());
     for (std::size_t i = 0; i < entries.size(); ++i) {
       const std::string key = state_key(i);

@@ -23,7 +23,7 @@ class SavedState {
   }
 
   /// With no check of its value.
-  SG_DETAIL_OUTLINE double any_number(const std::string& key) {
+  SG_DETAIL_COMPILED double any_number(const std::string& key) {
     require(key);
     const Array& a = stored(state_, key);
     const Dtype dtype = a.kind->dtype;
@@ -45,8 +45,7 @@ class SavedState {
   void fill(std::string key, Array target) { targets_.push_back({std::move(key), std::move(target)}); }
   void ignore(const std::string& key) { used_.insert(key); }
 
-  template <class = void>
-  SG_DETAIL_OUTLINE void finish() const {
+  SG_DETAIL_COMPILED void finish() const {
     restore(state_.renamed([&](const std::string& key) { return used_.contains(key) ? "" : key; }), targets_, {}, op_);
   }
 

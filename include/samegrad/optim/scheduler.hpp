@@ -69,7 +69,7 @@ class LRScheduler {
   std::vector<double> get_last_lr() const { return optimizer_->rates(); }
 
   /// The type, the position and the rates. The constructor's arguments are not included.
-  StateDict state_dict() const {
+  SG_DETAIL_COMPILED StateDict state_dict() const {
     StateDict out;
     detail::put_number(out, type_prefix + type_, std::int64_t{1});
     detail::put_number(out, "last_epoch", position_);
@@ -84,7 +84,7 @@ class LRScheduler {
 
   /// Also sets the optimizer's rates; if this scheduler has other arguments than the saved one, to those of its own
   /// schedule. Throws if it is of another type, and then changes nothing.
-  void load_state_dict(const StateDict& state) {
+  SG_DETAIL_COMPILED void load_state_dict(const StateDict& state) {
     detail::SavedState saved(name_, state);
     for (const std::string& key : state.keys()) {
       if (!key.starts_with(type_prefix)) continue;
@@ -192,7 +192,7 @@ class LRScheduler {
     earlier_ = Progress::none;
   }
 
-  void move_to(std::int64_t position, bool carry_changes) {
+  SG_DETAIL_COMPILED void move_to(std::int64_t position, bool carry_changes) {
     std::vector<Setting> settings;
     for (std::size_t g = 0; g < optimizer_->groups.size(); ++g) {
       const double initial = initial_lr(g);

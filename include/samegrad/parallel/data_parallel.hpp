@@ -63,8 +63,8 @@ auto device_of_model() {
 }
 
 /// Checks that a model lies on one device, of the kind `name` unless that is null, and prepares it for its group.
-SG_DETAIL_OUTLINE inline Splitter prepare_model(const Inventory& model, const char* name,
-                                                FunctionRef<Placement(int)> place, const ParallelSettings& settings) {
+SG_DETAIL_COMPILED Splitter prepare_model(const Inventory& model, const char* name, FunctionRef<Placement(int)> place,
+                                          const ParallelSettings& settings) {
   int home = -1;
   for (const auto& entry : model.tensors) {
     const Array& a = entry.variable->array;

@@ -30,8 +30,8 @@ inline void broadcast_arrays(Communicator& communicator, const std::vector<Array
 
 /// Gives every rank the values of rank 0's model. Throws, on all of them, unless they have the same model and
 /// `details`.
-SG_DETAIL_OUTLINE inline void broadcast_model(const Group& group, const Inventory& model, const char* verb,
-                                              Fingerprint details) {
+SG_DETAIL_COMPILED void broadcast_model(const Group& group, const Inventory& model, const char* verb,
+                                        Fingerprint details) {
   Index elements = 0;
   std::vector<Array> arrays;
   for (const auto& entry : model.tensors) {
@@ -57,7 +57,7 @@ SG_DETAIL_OUTLINE inline void broadcast_model(const Group& group, const Inventor
 }
 
 /// Throws, on every rank, unless all have the same model and policies.
-SG_DETAIL_OUTLINE inline void start_alike(const Group& group, const Inventory& model) {
+SG_DETAIL_COMPILED void start_alike(const Group& group, const Inventory& model) {
   broadcast_model(
       group, model, "wrap",
       Fingerprint().add(group.fixed_order).add(group.shard_statistics).add(std::uint64_t{group.bucket_bytes}));
@@ -78,8 +78,7 @@ inline std::uint64_t revision_of(const Inventory& model) {
 }
 
 /// Leaves every rank as one process would be after the job: with its draws made, and its writes to the model.
-SG_DETAIL_OUTLINE inline void run_on_first_rank(const Group& group, FunctionRef<Inventory()> model,
-                                                FunctionRef<void()> job) {
+SG_DETAIL_COMPILED void run_on_first_rank(const Group& group, FunctionRef<Inventory()> model, FunctionRef<void()> job) {
   if (!group.communicator || group.communicator->is_alone) return job();
   Communicator& communicator = *group.communicator;
   const Inventory before = model();

@@ -6,7 +6,7 @@
 namespace samegrad {
 namespace detail {
 
-SG_DETAIL_OUTLINE inline AnyTensor gather_tensor(const AnyTensor& x) {
+SG_DETAIL_COMPILED AnyTensor gather_tensor(const AnyTensor& x) {
   if (!array_of(x).is_split()) return x;
   const OpScope scope("gather");
   return record(PassesGradient<>{{"gather"}}, gathered("gather", array_of(x)), {x});

@@ -18,7 +18,7 @@
 namespace samegrad::detail {
 
 /// Whether the rows of `x` along `axis` were computed from a tensor that needs a gradient and serves all of them.
-SG_DETAIL_OUTLINE inline bool depends_on_weights(const AnyTensor& x, int axis) {
+SG_DETAIL_COMPILED bool depends_on_weights(const AnyTensor& x, int axis) {
   std::unordered_set<const Node*> seen{variable_of(x).node.get()};
   for (std::vector<const Node*> open{variable_of(x).node.get()}; !open.empty();) {
     const Node& node = *open.back();
@@ -74,7 +74,7 @@ struct OwnData {
   }
 };
 
-SG_DETAIL_OUTLINE inline RowNews news_of(const AnyTensor& x, int axis, int rank, bool has_had_own_data) {
+SG_DETAIL_COMPILED RowNews news_of(const AnyTensor& x, int axis, int rank, bool has_had_own_data) {
   const Array& a = array_of(x);
   const RowHistory history = history_of(a);
   RowNews news{};
@@ -128,8 +128,8 @@ inline const char* conflict_between(const RowNews& a, const RowNews& b, bool own
 }
 
 /// Every rank's news. Throws, on all of them, if the rows are not parts of one batch.
-SG_DETAIL_OUTLINE inline std::vector<RowNews> exchange_row_news(Communicator& communicator, const AnyTensor& x,
-                                                                int axis, OwnData& own_data) {
+SG_DETAIL_COMPILED std::vector<RowNews> exchange_row_news(Communicator& communicator, const AnyTensor& x, int axis,
+                                                          OwnData& own_data) {
   const RowNews own = news_of(x, axis, communicator.rank(), own_data.seen);
   std::vector<RowNews> all;
   std::vector<std::size_t> with_rows;

@@ -54,7 +54,7 @@ class Splitter {
   /// The index of the model's device; -1 if it has no tensors and there is one process.
   int home() const { return home_; }
 
-  SG_DETAIL_OUTLINE AnyTensor split(const AnyTensor& x, Index dim) const {
+  SG_DETAIL_COMPILED AnyTensor split(const AnyTensor& x, Index dim) const {
     const Array& a = array_of(x);
     if (a.rank() == 0) return x;
     const int axis = wrap_dim("split", dim, a.shape);

@@ -8,8 +8,8 @@
 
 namespace samegrad::detail {
 
-SG_DETAIL_OUTLINE inline AnyTensor clone_in_order(const char* op, const AnyTensor& x, const Shape& order,
-                                                  bool stands_in = false) {
+SG_DETAIL_COMPILED AnyTensor clone_in_order(const char* op, const AnyTensor& x, const Shape& order,
+                                            bool stands_in = false) {
   const OpScope scope(op);
   const Array& a = array_of(x);
   const Array out = inheriting(copy_of(a, order), {&a});
@@ -17,7 +17,7 @@ SG_DETAIL_OUTLINE inline AnyTensor clone_in_order(const char* op, const AnyTenso
   return record(PassesGradient<Rearrangement>{{{op}}}, out, {x});
 }
 
-SG_DETAIL_OUTLINE inline AnyTensor make_contiguous(const AnyTensor& x) {
+SG_DETAIL_COMPILED AnyTensor make_contiguous(const AnyTensor& x) {
   const Array& a = array_of(x);
   const Shape order = row_major(a.rank());
   // In PyTorch this would be the tensor itself.
@@ -33,7 +33,7 @@ struct Transfer : Op {
   Array transpose(const Array& g, const Form& input, const Array& saved) const { return apply(g, input, saved); }
 };
 
-SG_DETAIL_OUTLINE inline AnyTensor move_to(const AnyTensor& x, const Kind* kind, int device) {
+SG_DETAIL_COMPILED AnyTensor move_to(const AnyTensor& x, const Kind* kind, int device) {
   const Array& a = array_of(x);
   if (a.kind->on->id == kind->on->id && a.device == device) return x;
   const OpScope scope("to");
@@ -47,7 +47,7 @@ inline void check_untracked_source(const char* op, bool tracked) {
 }
 
 /// The array of a tensor that is about to be written, which must also be counted with `mark_written`.
-SG_DETAIL_OUTLINE inline const Array& writable(const char* op, const AnyTensor& x) {
+SG_DETAIL_COMPILED const Array& writable(const char* op, const AnyTensor& x) {
   const Array& a = array_of(x);
   if (tracks(x))
     fail(op, "a tensor of shape ", a.shape, " that requires a gradient is written in place only under NoGrad");
@@ -72,7 +72,7 @@ inline void check_broadcasts_to(const char* op, const Shape& source, const Shape
 }
 
 /// Whether writing `to` element by element could change an element of `from` before it is read.
-SG_DETAIL_OUTLINE inline bool may_clobber(const Array& to, const Array& from) {
+SG_DETAIL_COMPILED bool may_clobber(const Array& to, const Array& from) {
   // Every rank must give the same answer, and none can see the others' pieces.
   if (to.is_split() && from.is_split() && to.group().communicator) return to.pieces != from.pieces;
   const auto end = [](const Array& a) { return a.data() + footprint(a.shape, a.strides) * a.kind->item; };
@@ -87,7 +87,7 @@ SG_DETAIL_OUTLINE inline bool may_clobber(const Array& to, const Array& from) {
 }
 
 /// Writes `source`, broadcast, over an array of the same dtype on the same device.
-SG_DETAIL_OUTLINE inline void assign(const char* op, const Array& target, const Array& source) {
+SG_DETAIL_COMPILED void assign(const char* op, const Array& target, const Array& source) {
   check_broadcasts_to(op, source.shape, target.shape);
   const Array safe = may_clobber(target, source) ? copy_of(source, source.order()) : source;
   over_rows(op, {broadcast_rows(safe, target.shape, target.axis)}, into(target),
@@ -95,7 +95,7 @@ SG_DETAIL_OUTLINE inline void assign(const char* op, const Array& target, const 
   inherit_history(target, {&source});
 }
 
-SG_DETAIL_OUTLINE inline void copy_tensor(const AnyTensor& to, const AnyTensor& from) {
+SG_DETAIL_COMPILED void copy_tensor(const AnyTensor& to, const AnyTensor& from) {
   const Array& target = writable("copy_", to);
   check_untracked_source("copy_", tracks(from));
   assign("copy_", target, array_of(move_to(from, target.kind, target.device)));

@@ -11,7 +11,7 @@ namespace samegrad {
 namespace detail {
 
 /// The array of a tensor whose address is about to be handed out. If for writing, that counts as one write in place.
-SG_DETAIL_OUTLINE inline const Array& expose(const char* op, const AnyTensor& x, bool for_writing) {
+SG_DETAIL_COMPILED const Array& expose(const char* op, const AnyTensor& x, bool for_writing) {
   const Array& a = for_writing ? writable(op, x) : array_of(x);
   if (a.is_split()) fail(op, "a split tensor of shape ", a.shape, " has no single address; gather it first");
   if (for_writing) {

@@ -60,8 +60,7 @@ struct Slice : Op {
 };
 
 /// `shape` has the right number of elements. A `strict` caller has promised a view.
-SG_DETAIL_OUTLINE inline AnyTensor with_shape(const char* op, const AnyTensor& x, const Shape& shape,
-                                              bool strict = false) {
+SG_DETAIL_COMPILED AnyTensor with_shape(const char* op, const AnyTensor& x, const Shape& shape, bool strict = false) {
   const Array& a = array_of(x);
   const Array out = reshaped(op, a, shape);
   if (a.is_split() || out.storage != a.storage) {
@@ -71,7 +70,7 @@ SG_DETAIL_OUTLINE inline AnyTensor with_shape(const char* op, const AnyTensor& x
   return record(Reshape{{{op}}}, out, {x});
 }
 
-SG_DETAIL_OUTLINE inline Shape infer_shape(const char* op, const Shape& from, const Shape& wanted) {
+SG_DETAIL_COMPILED Shape infer_shape(const char* op, const Shape& from, const Shape& wanted) {
   Shape shape = wanted;
   Index* const unknown = std::find(shape.begin(), shape.end(), -1);
   if (unknown != shape.end()) *unknown = 1;
@@ -91,7 +90,7 @@ inline AnyTensor reshape(const AnyTensor& x, const Shape& shape) {
   return with_shape("reshape", x, infer_shape("reshape", array_of(x).shape, shape));
 }
 
-SG_DETAIL_OUTLINE inline AnyTensor view(const AnyTensor& x, const Shape& wanted) {
+SG_DETAIL_COMPILED AnyTensor view(const AnyTensor& x, const Shape& wanted) {
   const Array& a = array_of(x);
   const Shape shape = infer_shape("view", a.shape, wanted);
   if (a.is_whole() && a.storage->layout == Storage::Layout::row_major && !reshaped_strides(a.shape, a.strides, shape)) {
@@ -100,7 +99,7 @@ SG_DETAIL_OUTLINE inline AnyTensor view(const AnyTensor& x, const Shape& wanted)
   return with_shape("view", x, shape, true);
 }
 
-SG_DETAIL_OUTLINE inline AnyTensor flatten(const AnyTensor& x, Index start_dim, Index end_dim) {
+SG_DETAIL_COMPILED AnyTensor flatten(const AnyTensor& x, Index start_dim, Index end_dim) {
   Shape shape = array_of(x).shape;
   const int first = wrap_any_dim("flatten", start_dim, shape);
   const int last = wrap_any_dim("flatten", end_dim, shape);
@@ -111,7 +110,7 @@ SG_DETAIL_OUTLINE inline AnyTensor flatten(const AnyTensor& x, Index start_dim, 
   return with_shape("flatten", x, shape);
 }
 
-SG_DETAIL_OUTLINE inline AnyTensor squeeze(const AnyTensor& x, const Index* dim) {
+SG_DETAIL_COMPILED AnyTensor squeeze(const AnyTensor& x, const Index* dim) {
   Shape shape = array_of(x).shape;
   const int only = dim != nullptr ? wrap_any_dim("squeeze", *dim, shape) : -1;
   for (int d = shape.rank() - 1; d >= 0; --d) {
@@ -120,13 +119,13 @@ SG_DETAIL_OUTLINE inline AnyTensor squeeze(const AnyTensor& x, const Index* dim)
   return with_shape("squeeze", x, shape);
 }
 
-SG_DETAIL_OUTLINE inline AnyTensor unsqueeze(const AnyTensor& x, Index dim) {
+SG_DETAIL_COMPILED AnyTensor unsqueeze(const AnyTensor& x, Index dim) {
   Shape shape = array_of(x).shape;
   shape.insert(wrap_dim("unsqueeze", dim, shape.rank() + 1, shape), 1);
   return with_shape("unsqueeze", x, shape);
 }
 
-SG_DETAIL_OUTLINE inline AnyTensor permute(const AnyTensor& x, const Shape& wanted) {
+SG_DETAIL_COMPILED AnyTensor permute(const AnyTensor& x, const Shape& wanted) {
   const Array& a = array_of(x);
   Shape dims = wanted;
   for (Index& dim : dims) dim = wrap_dim("permute", dim, a.shape);
@@ -138,7 +137,7 @@ SG_DETAIL_OUTLINE inline AnyTensor permute(const AnyTensor& x, const Shape& want
   return record(Permute{{{"permute"}}, dims}, permuted(a, dims), {x});
 }
 
-SG_DETAIL_OUTLINE inline AnyTensor transpose(const AnyTensor& x, Index dim0, Index dim1) {
+SG_DETAIL_COMPILED AnyTensor transpose(const AnyTensor& x, Index dim0, Index dim1) {
   const Shape& shape = array_of(x).shape;
   Shape dims = row_major(shape.rank());
   std::swap(dims[wrap_any_dim("transpose", dim0, shape)], dims[wrap_any_dim("transpose", dim1, shape)]);
@@ -146,14 +145,14 @@ SG_DETAIL_OUTLINE inline AnyTensor transpose(const AnyTensor& x, Index dim0, Ind
 }
 
 /// The arguments are in range.
-SG_DETAIL_OUTLINE inline AnyTensor window(const char* op, const AnyTensor& x, int dim, Index start, Index length,
-                                          Index step) {
+SG_DETAIL_COMPILED AnyTensor window(const char* op, const AnyTensor& x, int dim, Index start, Index length,
+                                    Index step) {
   note_arguments(op, array_of(x), dim, start, length, step);
   const Slice slice{{op}, dim, start, length, step};
   return record(slice, slice.of(array_of(x)), {x});
 }
 
-SG_DETAIL_OUTLINE inline AnyTensor narrow(const AnyTensor& x, Index dim, Index start, Index length) {
+SG_DETAIL_COMPILED AnyTensor narrow(const AnyTensor& x, Index dim, Index start, Index length) {
   const Shape& shape = array_of(x).shape;
   const int d = wrap_dim("narrow", dim, shape);
   const Index first = start < 0 ? start + shape[d] : start;
@@ -163,7 +162,7 @@ SG_DETAIL_OUTLINE inline AnyTensor narrow(const AnyTensor& x, Index dim, Index s
   return window("narrow", x, d, first, length, 1);
 }
 
-SG_DETAIL_OUTLINE inline AnyTensor slice(const AnyTensor& x, Index dim, Index start, Index end, Index step) {
+SG_DETAIL_COMPILED AnyTensor slice(const AnyTensor& x, Index dim, Index start, Index end, Index step) {
   const Shape& shape = array_of(x).shape;
   const int d = wrap_dim("slice", dim, shape);
   if (step < 1) fail("slice", "the step must be positive, got ", step);
@@ -172,7 +171,7 @@ SG_DETAIL_OUTLINE inline AnyTensor slice(const AnyTensor& x, Index dim, Index st
   return window("slice", x, d, place(start), span > 0 ? (span - 1) / step + 1 : 0, step);
 }
 
-SG_DETAIL_OUTLINE inline AnyTensor select(const AnyTensor& x, Index dim, Index index) {
+SG_DETAIL_COMPILED AnyTensor select(const AnyTensor& x, Index dim, Index index) {
   Shape shape = array_of(x).shape;
   const int d = wrap_dim("select", dim, shape);
   if (index < -shape[d] || index >= shape[d]) {
@@ -183,7 +182,7 @@ SG_DETAIL_OUTLINE inline AnyTensor select(const AnyTensor& x, Index dim, Index i
   return with_shape("select", one, shape);
 }
 
-SG_DETAIL_OUTLINE inline AnyTensor expand(const AnyTensor& x, const Shape& wanted) {
+SG_DETAIL_COMPILED AnyTensor expand(const AnyTensor& x, const Shape& wanted) {
   const Array& a = array_of(x);
   Shape shape = wanted;
   const int extra = shape.rank() - a.rank();
@@ -200,7 +199,7 @@ SG_DETAIL_OUTLINE inline AnyTensor expand(const AnyTensor& x, const Shape& wante
 }
 
 /// The lengths of the pieces of `size` along `dim`; the last may be shorter.
-SG_DETAIL_OUTLINE inline std::vector<Index> even_lengths(const char* op, const Shape& shape, Index size, Index dim) {
+SG_DETAIL_COMPILED std::vector<Index> even_lengths(const char* op, const Shape& shape, Index size, Index dim) {
   const Index extent = shape[wrap_dim(op, dim, shape)];
   if (size < (extent > 0 ? 1 : 0)) fail(op, "the size of a piece must be positive, got ", size);
   std::vector<Index> lengths{std::min(size, extent)};
@@ -208,8 +207,7 @@ SG_DETAIL_OUTLINE inline std::vector<Index> even_lengths(const char* op, const S
   return lengths;
 }
 
-SG_DETAIL_OUTLINE inline void split(const AnyTensor& x, List<Index> lengths, Index dim,
-                                    FunctionRef<void(AnyTensor)> emit) {
+SG_DETAIL_COMPILED void split(const AnyTensor& x, List<Index> lengths, Index dim, FunctionRef<void(AnyTensor)> emit) {
   const Shape& shape = array_of(x).shape;
   const int d = wrap_dim("split", dim, shape);
   Index start = 0;

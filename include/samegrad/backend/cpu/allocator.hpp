@@ -51,7 +51,7 @@ class SmallStorage final : public Storage {
 };
 
 /// Uninitialised memory, aligned to 64 bytes.
-SG_DETAIL_OUTLINE inline Ref<Storage> allocate(std::size_t bytes) {
+SG_DETAIL_COMPILED Ref<Storage> allocate(std::size_t bytes) {
   if (bytes < Pool::smallest) return SmallStorage::make(bytes);
   return make_ref<PooledStorage>(bytes);
 }

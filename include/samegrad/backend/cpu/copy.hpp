@@ -36,7 +36,7 @@ inline void transpose_words(std::byte* to, Index to_stride, const std::byte* fro
   for (; i < rows; ++i) copy_words<std::uint32_t>(to + i * to_stride * 4, 1, from + i * 4, from_stride, columns);
 }
 
-SG_DETAIL_OUTLINE inline void copy(Index item, const Shape& whole, const Strided& to, const Strided& from) {
+SG_DETAIL_COMPILED void copy(Index item, const Shape& whole, const Strided& to, const Strided& from) {
   Index run = 1;  // the elements that lie row-major in both
   for (int d = whole.rank() - 1; d >= 0 && (whole[d] == 1 || (to.strides[d] == run && from.strides[d] == run)); --d) {
     run *= whole[d];

@@ -13,7 +13,7 @@ namespace cpu {
 /// Elements that make another thread worth waking.
 inline constexpr Index elementwise_grain = 16384;
 
-SG_DETAIL_OUTLINE inline void run_map(const BlockKernel& kernel, const Shape& shape, std::span<Strided> operands) {
+SG_DETAIL_COMPILED void run_map(const BlockKernel& kernel, const Shape& shape, std::span<Strided> operands) {
   const Index total = shape.numel();
   if (total == 0) return;
   const Shape merged = coalesce(shape, leading_order(shape, operands), operands);

@@ -90,8 +90,8 @@ TaskKernel task_kernel(const F& functor, Types<T...> /*operands*/, std::index_se
 }  // namespace SG_DETAIL_NATIVE
 
 /// Runs the kernel on the elements [begin, end) of one task.
-SG_DETAIL_OUTLINE inline void run_chunk(const TaskKernel& kernel, const void* slot, void* const* data, Index begin,
-                                        Index end, double* totals) {
+SG_DETAIL_COMPILED void run_chunk(const TaskKernel& kernel, const void* slot, void* const* data, Index begin, Index end,
+                                  double* totals) {
   constexpr Index buffer_bytes = 4096;
   constexpr Index most_terms = 64;  // that a lane adds up before its total goes on in double
   alignas(64) std::byte buffers[max_task_operands][buffer_bytes];

@@ -50,7 +50,7 @@ inline std::byte* huge_pages(std::size_t size, std::size_t asked_for) {
 /// Tries for a moment before it sleeps. Threads reach the pool together, and waking takes longer than any holder.
 class PatientMutex {
  public:
-  SG_DETAIL_OUTLINE void lock() {
+  SG_DETAIL_COMPILED void lock() {
     for (int tries = 0; tries < 1000; ++tries) {
       if (mutex_.try_lock()) return;
     }
@@ -98,7 +98,7 @@ class Pool {
     return *pool;
   }
 
-  SG_DETAIL_OUTLINE Handle take(std::size_t bytes) {
+  SG_DETAIL_COMPILED Handle take(std::size_t bytes) {
     const std::size_t size = (bytes + alignment - 1) / alignment * alignment;
     auto rest = std::make_unique<Block>();  // first, so that nothing has changed if it throws
     const std::lock_guard lock(mutex_);
@@ -122,7 +122,7 @@ class Pool {
     return block;
   }
 
-  SG_DETAIL_OUTLINE void give_back(Handle block) noexcept {
+  SG_DETAIL_COMPILED void give_back(Handle block) noexcept {
     const std::lock_guard lock(mutex_);
     ASAN_POISON_MEMORY_REGION(block->data, block->size);
     stats_.allocated -= block->size;
@@ -222,7 +222,7 @@ class Pool {
   }
 
   /// Releases free blocks of about `least` bytes or more, the largest first, until at most `kept` are cached.
-  SG_DETAIL_OUTLINE void release(std::size_t kept, std::size_t least) noexcept {
+  SG_DETAIL_COMPILED void release(std::size_t kept, std::size_t least) noexcept {
     for (std::size_t bin = bin_count; bin-- > bin_of(least);) {
       for (Block* next = bins_[bin]; next != nullptr;) {
         if (kept > 0 && stats_.cached <= kept) return;

@@ -26,8 +26,8 @@ struct ReductionPlan {
   Index partials() const { return along_rows ? ceil_div(columns, tile_columns) : ceil_div(rows, tile_rows); }
 };
 
-SG_DETAIL_OUTLINE inline ReductionPlan plan_reduction(const Shape& shape, unsigned dims, bool logical_order,
-                                                      std::span<Strided> operands) {
+SG_DETAIL_COMPILED ReductionPlan plan_reduction(const Shape& shape, unsigned dims, bool logical_order,
+                                                std::span<Strided> operands) {
   const auto is_reduced = [&](Index d) { return ((dims >> d) & 1U) != 0; };
   const Shape memory = leading_order(shape, operands.subspan(1));
   ReductionPlan plan;
@@ -55,8 +55,8 @@ SG_DETAIL_OUTLINE inline ReductionPlan plan_reduction(const Shape& shape, unsign
 /// Receives some consecutive values of one row, and which of a result's partials they belong to.
 using FoldRun = FunctionRef<void(const void* values, Index row, Index column, Index count, Index partial)>;
 
-SG_DETAIL_OUTLINE inline void sweep_tiles(const BlockKernel& kernel, const ReductionPlan& plan,
-                                          std::span<const Strided> operands, FoldRun fold) {
+SG_DETAIL_COMPILED void sweep_tiles(const BlockKernel& kernel, const ReductionPlan& plan,
+                                    std::span<const Strided> operands, FoldRun fold) {
   const Index across = ceil_div(plan.columns, plan.tile_columns);
   const Index size = std::clamp<Index>(plan.rows, 1, plan.tile_rows) * plan.tile_columns;
   parallel_for(

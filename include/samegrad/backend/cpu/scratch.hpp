@@ -14,7 +14,7 @@ namespace samegrad::detail::cpu {
 class Arena {
  public:
   /// Null if there is no room.
-  SG_DETAIL_OUTLINE static std::byte* push(std::size_t bytes) {
+  SG_DETAIL_COMPILED static std::byte* push(std::size_t bytes) {
     State& state = own();
     if (!state.opened) open();
     if (bytes >= static_cast<std::size_t>(state.end - state.top)) return nullptr;
@@ -51,7 +51,7 @@ class Arena {
     return state;
   }
 
-  SG_DETAIL_OUTLINE static void open() {
+  SG_DETAIL_COMPILED static void open() {
     thread_local const Keeper keeper;
     own() = {keeper.memory, keeper.memory + huge_page, true};
   }

@@ -117,8 +117,8 @@ void copy_words(std::byte* to, Index to_stride, const std::byte* from, Index fro
 }
 
 /// Copies `count` elements of `item` bytes.
-SG_DETAIL_OUTLINE inline void copy_run(std::byte* to, Index to_stride, const std::byte* from, Index from_stride,
-                                       Index count, Index item) {
+SG_DETAIL_COMPILED void copy_run(std::byte* to, Index to_stride, const std::byte* from, Index from_stride, Index count,
+                                 Index item) {
   if (to_stride == 1 && from_stride == 1) {
     std::memmove(to, from, static_cast<std::size_t>(count * item));
   } else if (item == 4) {
@@ -160,7 +160,7 @@ class Sweep {
   }
 
   /// Runs the kernel on [begin, end). With a `consumer`, the first output goes to it and not to memory.
-  SG_DETAIL_OUTLINE void run(Index begin, Index end, const Consumer* consumer = nullptr) {
+  SG_DETAIL_COMPILED void run(Index begin, Index end, const Consumer* consumer = nullptr) {
     const Index row = shape_.back();
     for (position_ = begin; position_ < end; position_ += length_) {
       for (Index d = shape_.rank() - 1, rest = position_; d >= 0; --d) {
@@ -246,7 +246,7 @@ class Sweep {
   }
 
   /// Copies the current block of an input into `packed`, or that of an output out of it.
-  SG_DETAIL_OUTLINE void move_rows(int k, std::byte* packed) const {
+  SG_DETAIL_COMPILED void move_rows(int k, std::byte* packed) const {
     const Shape& strides = operand(k).strides;
     const Index item = kernel_.formats[k].item;
     const int last = shape_.rank() - 1;

@@ -58,7 +58,7 @@ inline int available_threads() {
 
 /// Calls `body(begin, end)` on consecutive ranges that cover [0, count), at most one a thread and each of at least
 /// `grain` tasks. Rethrows the exception of the first range that threw.
-SG_DETAIL_OUTLINE inline void parallel_for(Index count, Index grain, FunctionRef<void(Index, Index)> body) {
+SG_DETAIL_COMPILED void parallel_for(Index count, Index grain, FunctionRef<void(Index, Index)> body) {
   if (count <= 0) return;
   const int threads = count < 2 * grain ? 1 : available_threads();
   const Index ranges = std::min<Index>(threads, count / std::max<Index>(grain, 1));
@@ -82,8 +82,8 @@ SG_DETAIL_OUTLINE inline void parallel_for(Index count, Index grain, FunctionRef
 
 /// `parallel_for` for a body that is cheap to start. A thread takes its range `grain` tasks at a time, from the far end
 /// if `backwards`, and then helps its neighbour: cores are seldom equally fast.
-SG_DETAIL_OUTLINE inline void parallel_pieces(Index count, Index grain, bool backwards,
-                                              FunctionRef<void(Index, Index)> body) {
+SG_DETAIL_COMPILED void parallel_pieces(Index count, Index grain, bool backwards,
+                                        FunctionRef<void(Index, Index)> body) {
   const Index threads = count < 16 * grain ? 0 : available_threads();
   if (threads == 0 || count < 8 * grain * threads) return parallel_for(count, grain, body);
   struct alignas(64) Taken {

@@ -113,7 +113,7 @@ class NpyHeader {
   std::string_view rest_;
 };
 
-inline NpyArray read_npy(const std::filesystem::path& path, Dtype dtype) {
+SG_DETAIL_COMPILED_IO NpyArray read_npy(const std::filesystem::path& path, Dtype dtype) {
   const InputFile file("io::load_npy", path);
   if (file.read_up_to(0, 6) != npy_magic) file.refuse("a .npy file", "it does not start with \\x93NUMPY");
   std::uint8_t version[2]{};
@@ -143,7 +143,7 @@ inline NpyArray read_npy(const std::filesystem::path& path, Dtype dtype) {
   return {read_array(file, array, dtype), header.fortran_order};
 }
 
-inline void write_npy(const std::filesystem::path& path, const NpyArray& array, bool big_endian) {
+SG_DETAIL_COMPILED_IO void write_npy(const std::filesystem::path& path, const NpyArray& array, bool big_endian) {
   const HostArray& stored = array.stored;
   Shape shape = stored.shape;
   if (array.fortran_order) std::reverse(shape.begin(), shape.end());

@@ -10,7 +10,7 @@
 namespace samegrad::detail {
 
 /// Dimension d of the result is `dims[d]` of `a`.
-SG_DETAIL_OUTLINE inline Array permuted(const Array& a, const Shape& dims) {
+SG_DETAIL_COMPILED Array permuted(const Array& a, const Shape& dims) {
   Array out = a;
   for (int d = 0; d < dims.rank(); ++d) {
     out.shape[d] = a.shape[dims[d]];
@@ -21,7 +21,7 @@ SG_DETAIL_OUTLINE inline Array permuted(const Array& a, const Shape& dims) {
 }
 
 /// `narrowed`, for an array that may be split. Rows stay where they are.
-SG_DETAIL_OUTLINE inline Array sliced(const Array& a, int dim, Index start, Index length, Index step = 1) {
+SG_DETAIL_COMPILED Array sliced(const Array& a, int dim, Index start, Index length, Index step = 1) {
   Array out = narrowed(a, dim, start, length, step);
   if (a.is_whole()) return out;
   if (dim != a.axis) return from_pieces(out, [&](int s) { return narrowed(a.piece(s), dim, start, length, step); });
@@ -38,7 +38,7 @@ SG_DETAIL_OUTLINE inline Array sliced(const Array& a, int dim, Index start, Inde
   });
 }
 
-SG_DETAIL_OUTLINE inline Array expanded(const char* op, const Array& a, const Shape& shape) {
+SG_DETAIL_COMPILED Array expanded(const char* op, const Array& a, const Shape& shape) {
   Array out = a;
   out.shape = shape;
   out.strides = broadcast_strides(a.shape, a.strides, shape);
@@ -63,7 +63,7 @@ inline int reshaped_axis(const Form& a, const Shape& shape) {
 }
 
 /// A view if the strides allow one, and otherwise a row-major copy.
-SG_DETAIL_OUTLINE inline Array reshaped(const char* op, const Array& a, const Shape& shape) {
+SG_DETAIL_COMPILED Array reshaped(const char* op, const Array& a, const Shape& shape) {
   const std::optional<Shape> strides = reshaped_strides(a.shape, a.strides, shape);
   if (!strides) return reshaped(op, copy_of(a, row_major(a.rank())), shape);
   Array out = a;

@@ -12,7 +12,7 @@
 namespace samegrad::detail {
 
 /// An uninitialised whole array, dense in `order`.
-SG_DETAIL_OUTLINE inline Array new_array(const Kind* kind, int device, const Shape& shape, const Shape& order) {
+SG_DETAIL_COMPILED Array new_array(const Kind* kind, int device, const Shape& shape, const Shape& order) {
   check_shape("tensor", shape);
   Array out(Form{kind, device, unsplit, shape, dense_strides(shape, order), {}});
   out.storage = kind->on->allocate(device, out.bytes());
@@ -31,7 +31,7 @@ inline Shape piece_shape(const Form& form, int slot) {
 }
 
 /// An array that is not whole, from the piece for each of this process's slots.
-SG_DETAIL_OUTLINE inline Array from_pieces(const Form& form, FunctionRef<Array(int slot)> make) {
+SG_DETAIL_COMPILED Array from_pieces(const Form& form, FunctionRef<Array(int slot)> make) {
   Array out(form);
   out.pieces = make_ref<Pieces>();
   const int first = form.group().first_local();
@@ -42,7 +42,7 @@ SG_DETAIL_OUTLINE inline Array from_pieces(const Form& form, FunctionRef<Array(i
 }
 
 /// An uninitialised array that has the shape of `form` and lies as it does.
-SG_DETAIL_OUTLINE inline Array new_like(const Form& form, const Kind* kind, const Shape& order) {
+SG_DETAIL_COMPILED Array new_like(const Form& form, const Kind* kind, const Shape& order) {
   if (form.is_whole()) return new_array(kind, form.device, form.shape, order);
   return from_pieces({kind, form.device, form.axis, form.shape, dense_strides(form.shape, order), form.partition},
                      [&](int s) { return new_array(kind, form.group().slot(s).device, piece_shape(form, s), order); });
@@ -56,7 +56,7 @@ inline void for_each_part(const Array& a, FunctionRef<void(std::size_t)> body) {
 }
 
 /// `a` must be dense.
-SG_DETAIL_OUTLINE inline void fill_zero(const Array& a) {
+SG_DETAIL_COMPILED void fill_zero(const Array& a) {
   for (const Array& part : a.parts()) {
     if (part.numel() > 0) part.kind->on->zero(part.device, part.data(), part.bytes());
   }
@@ -74,7 +74,7 @@ inline Strided strided_as(const Array& a, const Shape& target) {
 }
 
 /// The two lie alike, have one dtype and do not overlap. Counting the write is left to the caller.
-SG_DETAIL_OUTLINE inline void copy_into(const Array& to, const Array& from) {
+SG_DETAIL_COMPILED void copy_into(const Array& to, const Array& from) {
   for_each_part(to, [&](std::size_t i) {
     const Array& part = to.parts()[i];
     if (part.numel() == 0) return;
@@ -89,7 +89,7 @@ inline Array copy_of(const Array& a, const Shape& order) {
   return out;
 }
 
-SG_DETAIL_OUTLINE inline bool all_dense(const Array& a, const Shape& order) {
+SG_DETAIL_COMPILED bool all_dense(const Array& a, const Shape& order) {
   if (!a.is_dense(order)) return false;
   if (a.is_whole()) return true;
   bool dense = true;
@@ -98,14 +98,14 @@ SG_DETAIL_OUTLINE inline bool all_dense(const Array& a, const Shape& order) {
 }
 
 /// `a` itself if it is dense in `order` or undefined, and otherwise a copy that is.
-SG_DETAIL_OUTLINE inline Array dense(const Array& a, const Shape& order) {
+SG_DETAIL_COMPILED Array dense(const Array& a, const Shape& order) {
   return !a.defined() || all_dense(a, order) ? a : copy_of(a, order);
 }
 
 inline Array dense(const Array& a) { return dense(a, row_major(a.rank())); }
 
 /// Whether nothing else can see the memory of `a`, so that it may be overwritten or kept.
-SG_DETAIL_OUTLINE inline bool is_exclusive(const Array& a) {
+SG_DETAIL_COMPILED bool is_exclusive(const Array& a) {
   bool exclusive = !a.pieces || a.pieces->has_one_owner();
   for (const Array& part : a.parts()) {
     const Storage& storage = *part.storage;
@@ -117,10 +117,10 @@ SG_DETAIL_OUTLINE inline bool is_exclusive(const Array& a) {
 inline bool is_exposed(const Array& a) { return a.storage && a.storage->exposed.load(std::memory_order_relaxed); }
 
 /// For keeping the present values of `a`: itself, or a copy if writes to it could go unnoticed.
-SG_DETAIL_OUTLINE inline Array unexposed(const Array& a) { return is_exposed(a) ? copy_of(a, a.order()) : a; }
+SG_DETAIL_COMPILED Array unexposed(const Array& a) { return is_exposed(a) ? copy_of(a, a.order()) : a; }
 
 /// Runs one of a kind's conversions.
-SG_DETAIL_OUTLINE inline Array converted_by(decltype(Kind::widen) kernel, const Kind* kind, const Array& a) {
+SG_DETAIL_COMPILED Array converted_by(decltype(Kind::widen) kernel, const Kind* kind, const Array& a) {
   Array out = new_like(a, kind, a.order());
   for_each_part(out, [&](std::size_t i) {
     const Array& part = out.parts()[i];
@@ -141,7 +141,7 @@ inline Array narrowed_to(const Kind* kind, Array sum) {
 }
 
 /// to = a + b, for three arrays that lie alike. `to` may be `a` or `b`.
-SG_DETAIL_OUTLINE inline void add_into(const Array& to, const Array& a, const Array& b) {
+SG_DETAIL_COMPILED void add_into(const Array& to, const Array& a, const Array& b) {
   to.mark_written();
   for_each_part(to, [&](std::size_t i) {
     const Array& part = to.parts()[i];
@@ -152,7 +152,7 @@ SG_DETAIL_OUTLINE inline void add_into(const Array& to, const Array& a, const Ar
 
 /// total += term, where `total` may be undefined. A sum is dense in `order` whether or not it could reuse memory,
 /// since the layout decides the order of later additions.
-SG_DETAIL_OUTLINE inline void accumulate(Array& total, Array term, const Shape& order) {
+SG_DETAIL_COMPILED void accumulate(Array& total, Array term, const Shape& order) {
   if (!total.defined()) {
     total = std::move(term);
   } else if (is_exclusive(total) && all_dense(total, order)) {
@@ -173,7 +173,7 @@ inline Array narrowed(Array a, int dim, Index start, Index length, Index step = 
 }
 
 /// Copies bytes between dense whole arrays of one layout, on any two devices.
-SG_DETAIL_OUTLINE inline void transfer(const Array& to, const Array& from) {
+SG_DETAIL_COMPILED void transfer(const Array& to, const Array& from) {
   if (from.numel() == 0) return;
   const DeviceKind& on = to.kind->on->is_host ? *from.kind->on : *to.kind->on;
   const auto index = [&](const Array& a) { return a.kind->on->id == on.id ? a.device : host_memory; };
@@ -181,7 +181,7 @@ SG_DETAIL_OUTLINE inline void transfer(const Array& to, const Array& from) {
 }
 
 /// A copy of a whole array on another device, which `kind` may say is of another kind.
-SG_DETAIL_OUTLINE inline Array copy_to(const Array& a, const Kind* kind, int device) {
+SG_DETAIL_COMPILED Array copy_to(const Array& a, const Kind* kind, int device) {
   const Shape order = a.order();
   Array out = new_array(kind, device, a.shape, order);
   transfer(out, dense(a, order));
@@ -193,12 +193,12 @@ template <class T>
 using HostBuffer = std::vector<std::conditional_t<std::same_as<T, bool>, std::uint8_t, T>>;
 
 /// Writes a whole array to host memory, row-major.
-SG_DETAIL_OUTLINE inline void download(void* to, const Array& from) {
+SG_DETAIL_COMPILED void download(void* to, const Array& from) {
   if (from.numel() > 0) from.kind->on->transfer(to, host_memory, dense(from).data(), from.device, from.bytes());
 }
 
 /// A new array from row-major values in host memory.
-SG_DETAIL_OUTLINE inline Array upload(const Kind* kind, int device, const Shape& shape, const void* values) {
+SG_DETAIL_COMPILED Array upload(const Kind* kind, int device, const Shape& shape, const void* values) {
   Array out = new_array(kind, device, shape);
   if (out.numel() > 0) kind->on->transfer(out.data(), device, values, host_memory, out.bytes());
   return out;

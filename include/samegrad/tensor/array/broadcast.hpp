@@ -27,7 +27,7 @@ inline RowInput broadcast_rows(const Array& a, const Shape& shape, int axis) {
 }
 
 /// The layout for a result: that of the first input with the most dimensions in memory.
-SG_DETAIL_OUTLINE inline Shape broadcast_order(const Shape& shape, List<const Array*> inputs) {
+SG_DETAIL_COMPILED Shape broadcast_order(const Shape& shape, List<const Array*> inputs) {
   Shape order = row_major(shape.rank());
   if (shape.rank() < 2) return order;
   const Array* lead = nullptr;
@@ -61,8 +61,8 @@ class Operands {
 };
 
 /// `over_rows` for a kernel whose operands are all broadcast to `shape`, and whose work divides along `axis`.
-SG_DETAIL_OUTLINE inline void over_elements(const char* op, const Shape& shape, int axis, List<const Array*> inputs,
-                                            List<RowOutput> outputs, std::span<Array> results, StridedKernel kernel) {
+SG_DETAIL_COMPILED void over_elements(const char* op, const Shape& shape, int axis, List<const Array*> inputs,
+                                      List<RowOutput> outputs, std::span<Array> results, StridedKernel kernel) {
   RowInput reads[max_operands];
   for (std::size_t i = 0; i < inputs.size(); ++i) reads[i] = broadcast_rows(*inputs[i], shape, axis);
   over_rows(op, {reads, inputs.size()}, outputs, results, [&](const Shard& shard) {
@@ -79,8 +79,8 @@ SG_DETAIL_OUTLINE inline void over_elements(const char* op, const Shape& shape, 
 }
 
 /// A new array of `shape`, one element from each position of the inputs.
-SG_DETAIL_OUTLINE inline Array map_elements(const char* op, const Kind* kind, const Shape& shape,
-                                            List<const Array*> inputs, StridedKernel kernel) {
+SG_DETAIL_COMPILED Array map_elements(const char* op, const Kind* kind, const Shape& shape, List<const Array*> inputs,
+                                      StridedKernel kernel) {
   const int axis = broadcast_axis(shape, inputs);
   const RowOutput output{kind, shape, broadcast_order(shape, inputs), RowOutput::Rule::by_rows, axis};
   Array result;
@@ -89,7 +89,7 @@ SG_DETAIL_OUTLINE inline Array map_elements(const char* op, const Kind* kind, co
 }
 
 /// Undoes broadcasting, for a gradient: sums `a` down to `shape`. Summing over split rows gives addends.
-SG_DETAIL_OUTLINE inline Array sum_to(const char* op, const Array& a, const Shape& shape) {
+SG_DETAIL_COMPILED Array sum_to(const char* op, const Array& a, const Shape& shape) {
   if (a.is_partial()) {
     return from_pieces(
         {a.kind, a.device, partial_axis, shape, dense_strides(shape, row_major(shape.rank())), a.partition},

@@ -47,7 +47,7 @@ inline std::uint64_t name_of_statistic(const Array& a) {
   return name.value();
 }
 
-SG_DETAIL_OUTLINE inline void merge_histories(const Array& result, List<const Array*> inputs) {
+SG_DETAIL_COMPILED void merge_histories(const Array& result, List<const Array*> inputs) {
   const Index rows = result.rank() > 0 ? result.shape[0] : 1;
   RowHistory merged;
   for (const Array* a : inputs) {

@@ -34,8 +34,8 @@ void note_arguments(const char* op, const Form& a, const Arguments&... arguments
   }
 }
 
-SG_DETAIL_OUTLINE inline void run_whole(int device, List<RowInput> inputs, List<RowOutput> outputs,
-                                        std::span<Array> results, ShardKernel kernel) {
+SG_DETAIL_COMPILED void run_whole(int device, List<RowInput> inputs, List<RowOutput> outputs, std::span<Array> results,
+                                  ShardKernel kernel) {
   for (std::size_t j = 0; j < outputs.size(); ++j) {
     const RowOutput& out = outputs[j];
     if (out.kind != nullptr)
@@ -50,8 +50,8 @@ SG_DETAIL_OUTLINE inline void run_whole(int device, List<RowInput> inputs, List<
 
 /// The general form, with one result for each output. Some input or existing output must be defined. Throws unless all
 /// are on one device.
-SG_DETAIL_OUTLINE inline void over_rows(const char* op, List<RowInput> inputs, List<RowOutput> outputs,
-                                        std::span<Array> results, ShardKernel kernel) {
+SG_DETAIL_COMPILED void over_rows(const char* op, List<RowInput> inputs, List<RowOutput> outputs,
+                                  std::span<Array> results, ShardKernel kernel) {
   const OpScope scope(op);
   const Form* first = nullptr;
   const Form* lead = nullptr;

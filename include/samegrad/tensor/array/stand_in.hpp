@@ -10,7 +10,7 @@
 namespace samegrad::detail {
 
 /// Marks each part of `view` that is a copy, and not a view, of `source`.
-SG_DETAIL_OUTLINE inline void mark_stand_ins(const Array& view, const Array& source) {
+SG_DETAIL_COMPILED void mark_stand_ins(const Array& view, const Array& source) {
   Ref<StandIn> mark;
   for (std::size_t i = 0; i < view.parts().size(); ++i) {
     Storage& storage = *view.parts()[i].storage;
@@ -42,7 +42,7 @@ inline bool stands_in(const Array& a) {
   return any_source(a, [](const Watch& source) { return !source.freed; });
 }
 
-SG_DETAIL_OUTLINE inline void check_not_stale(const Array& a) {
+SG_DETAIL_COMPILED void check_not_stale(const Array& a) {
   if (!any_source(a, [](const Watch& source) { return source.written.load(); })) return;
   fail("tensor", "this tensor of shape ", a.shape, " is a copy that stands in for a view of a split or channels-last ",
        "tensor, which has since been written; take the view again, or clone it to keep the old values");

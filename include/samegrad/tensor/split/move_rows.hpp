@@ -28,7 +28,7 @@ class RowMover {
   const Shape& order() const { return order_; }
 
   /// Returns the rows [begin, end) on `device` if this process is `rank`. They arrive by the end of `finish`.
-  SG_DETAIL_OUTLINE Array fetch(Index begin, Index end, int rank, int device) {
+  SG_DETAIL_COMPILED Array fetch(Index begin, Index end, int rank, int device) {
     const bool mine = rank == group_.rank;
     Array out;
     if (mine) out = new_array(source_.kind, device, with_extent(source_.shape, axis_, end - begin), order_);
@@ -56,7 +56,7 @@ class RowMover {
     return out;
   }
 
-  SG_DETAIL_OUTLINE void finish() {
+  SG_DETAIL_COMPILED void finish() {
     if (source_.is_whole() || !group_.communicator) return;
     Fingerprint details;
     details.add(source_.shape).add(order_).add(static_cast<std::uint64_t>(source_.kind->dtype));

@@ -67,8 +67,8 @@ class DigestQueue final : public DeviceDigests {
   std::vector<Ref<Storage>> held_;
 };
 
-SG_DETAIL_OUTLINE inline void note_values(Communicator& communicator, Aspect aspect, const char* name, const Array& a,
-                                          bool thorough) {
+SG_DETAIL_COMPILED void note_values(Communicator& communicator, Aspect aspect, const char* name, const Array& a,
+                                    bool thorough) {
   if (a.numel() == 0 || !communicator.is_checked) return;
   Array distinct = a;
   for (int d = 0; d < a.rank(); ++d) distinct.shape[d] = a.strides[d] == 0 ? 1 : a.shape[d];

@@ -13,7 +13,7 @@ namespace samegrad::detail {
 SG_DETAIL_SHARED inline std::mutex replicas_mutex;
 
 /// The whole array `a` on `device`, with the same strides. Only for reading.
-SG_DETAIL_OUTLINE inline Array replica(const char* op, const Array& a, int device, Group& group) {
+SG_DETAIL_COMPILED Array replica(const char* op, const Array& a, int device, Group& group) {
   if (a.device == device) return a;
   const auto begin = static_cast<std::size_t>(a.offset * a.kind->item);
   const auto bytes = static_cast<std::size_t>(footprint(a.shape, a.strides) * a.kind->item);

@@ -12,8 +12,8 @@
 
 namespace samegrad::detail {
 
-SG_DETAIL_OUTLINE inline void run_gathered(const char* op, int device, List<RowInput> inputs, List<RowOutput> outputs,
-                                           std::span<Array> results, ShardKernel kernel) {
+SG_DETAIL_COMPILED void run_gathered(const char* op, int device, List<RowInput> inputs, List<RowOutput> outputs,
+                                     std::span<Array> results, ShardKernel kernel) {
   std::vector<Array> arrays(inputs.size());
   std::vector<RowInput> wholes(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -41,8 +41,8 @@ inline Array new_output(const char* op, const RowOutput& out, const Form& lead) 
 }
 
 /// Whole inputs that have rows are noted as they are distributed.
-SG_DETAIL_OUTLINE inline void note_operation(Communicator& communicator, const char* op, const Form& lead,
-                                             List<RowInput> inputs, List<RowOutput> outputs) {
+SG_DETAIL_COMPILED void note_operation(Communicator& communicator, const char* op, const Form& lead,
+                                       List<RowInput> inputs, List<RowOutput> outputs) {
   Fingerprint details;
   details.add(op);
   for (const auto& [array, axis] : inputs) {
@@ -57,8 +57,8 @@ SG_DETAIL_OUTLINE inline void note_operation(Communicator& communicator, const c
   communicator.ledger.note(Aspect::operations, op, lead.shape, details);
 }
 
-SG_DETAIL_OUTLINE inline void run_split(const char* op, const Form& lead, List<RowInput> inputs,
-                                        List<RowOutput> outputs, std::span<Array> results, ShardKernel kernel) {
+SG_DETAIL_COMPILED void run_split(const char* op, const Form& lead, List<RowInput> inputs, List<RowOutput> outputs,
+                                  std::span<Array> results, ShardKernel kernel) {
   const Partition& partition = *lead.partition;
   Group& group = lead.group();
   if (group.communicator) note_operation(*group.communicator, op, lead, inputs, outputs);

@@ -45,7 +45,7 @@ inline Array add_local(const char* op, Array& terms, int begin, int end) {
 /// Sums several arrays of one dtype over the processes, as one message, while the caller does other work.
 class Summation {
  public:
-  SG_DETAIL_OUTLINE Summation(const char* op, std::vector<Array> terms)
+  SG_DETAIL_COMPILED Summation(const char* op, std::vector<Array> terms)
       : op_(op), group_(terms[0].partition->group), terms_(std::move(terms)) {
     const Kind* kind = terms_[0].kind;
     Fingerprint details;
@@ -69,7 +69,7 @@ class Summation {
   void poll() const { request_->poll(); }
 
   /// The sums, as whole arrays. May be called once.
-  SG_DETAIL_OUTLINE std::vector<Array> finish() {
+  SG_DETAIL_COMPILED std::vector<Array> finish() {
     std::exchange(request_, {})->wait();
     if (!subtrees_.empty()) add_and_share_back();
     std::vector<Array> sums;

@@ -24,7 +24,7 @@ namespace detail {
 /// The public members are what a node's `backward` sees.
 class Backward : public Walk {
  public:
-  SG_DETAIL_OUTLINE static void run(const AnyTensor& root, Array seed, bool retain_graph) {
+  SG_DETAIL_COMPILED static void run(const AnyTensor& root, Array seed, bool retain_graph) {
     check_differentiable("backward", root);
     check_not_in_recompute();
     const Ref<Node> node = variable_of(root).node;
@@ -53,14 +53,14 @@ class Backward : public Walk {
 
   /// Gives an input its gradient, which may be placed in any way and may still have the shape that the input was
   /// broadcast to. Does nothing if the array is undefined or the input needs none.
-  SG_DETAIL_OUTLINE void send(std::size_t i, Array gradient) {
+  SG_DETAIL_COMPILED void send(std::size_t i, Array gradient) {
     if (!needs(i) || !gradient.defined()) return;
     if (gradient.shape != form(i).shape) gradient = sum_to(node_->name, gradient, form(i).shape);
     receive(schedule_.number_of(node_->edges[i].get()), std::move(gradient));
   }
 
   /// `send` for a partial gradient whose sum must first pass through `after_sum`.
-  SG_DETAIL_OUTLINE void send_after_sum(std::size_t i, Array terms, AfterSum after_sum) {
+  SG_DETAIL_COMPILED void send_after_sum(std::size_t i, Array terms, AfterSum after_sum) {
     if (!needs(i)) return;
     Node& target = *node_->edges[i];
     if (!target.is_leaf || !target.form.is_whole() || target.hooks || has_targets()) {
@@ -71,7 +71,7 @@ class Backward : public Walk {
 
   /// For a node that adds to only a part of an input: `add(total, term)` is given what the input has been sent so far,
   /// or zeros, and the node's own gradient in the same dtype.
-  SG_DETAIL_OUTLINE void add_to_part(std::size_t i, FunctionRef<void(const Array& total, const Array& term)> add) {
+  SG_DETAIL_COMPILED void add_to_part(std::size_t i, FunctionRef<void(const Array& total, const Array& term)> add) {
     Slot& sum = slot(schedule_.number_of(node_->edges[i].get()));
     const Shape order = form(i).order();
     Array term = grad_;
@@ -94,7 +94,7 @@ class Backward : public Walk {
     slots_.reserve(4);
   }
 
-  SG_DETAIL_OUTLINE void start(Array seed) {
+  SG_DETAIL_COMPILED void start(Array seed) {
     check_nodes();
     const NoGrad no_grad;
     receive(0, std::move(seed));
@@ -133,7 +133,7 @@ class Backward : public Walk {
   }
 
   /// A 16-bit gradient goes on in float once it has more than a few terms, or one that is float.
-  SG_DETAIL_OUTLINE static void widen_long_sum(Slot& sum, Array& term) {
+  SG_DETAIL_COMPILED static void widen_long_sum(Slot& sum, Array& term) {
     constexpr int few = 4;
     const auto is_wide = [](const Array& a) { return a.defined() && a.kind->wide == nullptr; };
     if (++sum.terms <= few && !is_wide(term) && !is_wide(sum.direct)) return;
@@ -141,7 +141,7 @@ class Backward : public Walk {
     if (!is_wide(term)) term = widened_array(term);
   }
 
-  SG_DETAIL_OUTLINE void visit(std::size_t number) {
+  SG_DETAIL_COMPILED void visit(std::size_t number) {
     Node& node = schedule_.node(number);
     Slot sum;
     if (const std::size_t index = slot_of_[number]; index != none) {
@@ -168,13 +168,13 @@ class Backward : public Walk {
   }
 
   /// Sums the partial gradient into the rest.
-  SG_DETAIL_OUTLINE static void complete(const Node& node, Slot& sum) {
+  SG_DETAIL_COMPILED static void complete(const Node& node, Slot& sum) {
     accumulate(sum.direct, narrowed_to(node.form.kind, all_reduced(node.name, std::exchange(sum.partial, {}))),
                node.form.order());
   }
 
   /// Hooks and callers see the whole batch's gradient, and never one shard's term.
-  SG_DETAIL_OUTLINE void intercept(std::size_t number, Slot& sum) {
+  SG_DETAIL_COMPILED void intercept(std::size_t number, Slot& sum) {
     Node& node = schedule_.node(number);
     if (keeps_partial_ && is_target(number)) {
       if (sum.direct.defined())

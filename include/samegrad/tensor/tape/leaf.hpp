@@ -62,7 +62,7 @@ class Leaf final : public Node, public ParameterLinks {
   }
 
   /// Never changes a gradient that the user still holds.
-  SG_DETAIL_OUTLINE void add_gradient(Array term) {
+  SG_DETAIL_COMPILED void add_gradient(Array term) {
     term = narrowed_to(form.kind, std::move(term));
     if (gradient_ && !gradient_->node && gradient_->has_one_owner() && is_exclusive(gradient_->array)) {
       return add_into(gradient_->array, gradient_->array, term);
@@ -104,7 +104,7 @@ inline Leaf* leaf_of(const AnyTensor& x) {
 }
 
 /// The leaf of a floating tensor that no recorded operation made. A new one is frozen.
-SG_DETAIL_OUTLINE inline Leaf& ensure_leaf(const char* op, const AnyTensor& x) {
+SG_DETAIL_COMPILED Leaf& ensure_leaf(const char* op, const AnyTensor& x) {
   Variable& variable = variable_of(x);
   if (!variable.node) {
     variable.node = make_ref<Leaf>(variable.array);
@@ -117,7 +117,7 @@ SG_DETAIL_OUTLINE inline Leaf& ensure_leaf(const char* op, const AnyTensor& x) {
 }
 
 /// Undefined if absent.
-SG_DETAIL_OUTLINE inline AnyTensor gradient_tensor(const AnyTensor& x) {
+SG_DETAIL_COMPILED AnyTensor gradient_tensor(const AnyTensor& x) {
   Node* node = variable_of(x).node.get();
   if (node == nullptr) return {};
   const std::lock_guard lock(node->mutex);
@@ -125,7 +125,7 @@ SG_DETAIL_OUTLINE inline AnyTensor gradient_tensor(const AnyTensor& x) {
   return node->hooks ? AnyTensor(node->hooks->retained) : AnyTensor();
 }
 
-SG_DETAIL_OUTLINE inline void clear_gradient(const AnyTensor& x) {
+SG_DETAIL_COMPILED void clear_gradient(const AnyTensor& x) {
   Node* node = variable_of(x).node.get();
   if (node == nullptr) return;
   if (node->is_leaf) return static_cast<Leaf*>(node)->clear_gradient();

@@ -65,7 +65,7 @@ class LinearNode : public Node {
   const Array& operand() const { return has_saved() ? saved(0) : no_array(); }
 
  protected:
-  SG_DETAIL_OUTLINE void default_backward(Backward& pass) const {
+  SG_DETAIL_COMPILED void default_backward(Backward& pass) const {
     if (pass.needs(0)) pass.send(0, transpose(pass.grad(), pass.form(0), operand()));
   }
   static void default_vjp(Vjp& pass) { pass.linear(); }
@@ -80,7 +80,7 @@ class BilinearNode : public Node {
   virtual Array by_second(const Array& g, const Array& a, const Form& second) const = 0;
 
  protected:
-  SG_DETAIL_OUTLINE void default_backward(Backward& pass) const {
+  SG_DETAIL_COMPILED void default_backward(Backward& pass) const {
     if (pass.needs(0)) pass.send(0, by_first(pass.grad(), saved(1), pass.form(0)));
     if (pass.needs(1)) pass.send(1, by_second(pass.grad(), saved(0), pass.form(1)));
   }

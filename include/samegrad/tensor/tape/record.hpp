@@ -36,7 +36,7 @@ struct AnyOp {
   void (*describe)(const void* object, Attributes& out);
 };
 
-SG_DETAIL_OUTLINE inline void report(const AnyOp& op, Inputs inputs, Inputs outputs) {
+SG_DETAIL_COMPILED void report(const AnyOp& op, Inputs inputs, Inputs outputs) {
   std::vector<const Variable*> variables;
   for (const Inputs& list : {inputs, outputs}) {
     for (const auto [tensor] : list) variables.push_back(handle_of(*tensor).get());
@@ -48,7 +48,7 @@ SG_DETAIL_OUTLINE inline void report(const AnyOp& op, Inputs inputs, Inputs outp
 }
 
 /// `record` for an operation that has no gradient, of which only the name and the attributes are needed.
-SG_DETAIL_OUTLINE inline AnyTensor observed(const AnyOp& op, const Array& result, Inputs inputs) {
+SG_DETAIL_COMPILED AnyTensor observed(const AnyOp& op, const Array& result, Inputs inputs) {
   AnyTensor out(result);
   if (Observer::any()) report(op, inputs, {out});
   return out;
@@ -60,7 +60,7 @@ inline bool any_tracks(Inputs inputs) {
   return tracked;
 }
 
-SG_DETAIL_OUTLINE inline void connect(Node& node, Inputs inputs, SavedArrays saved) {
+SG_DETAIL_COMPILED void connect(Node& node, Inputs inputs, SavedArrays saved) {
   node.edges = std::vector<Ref<Node>>(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (tracks(*inputs[i].pointer)) node.edges[i] = variable_of(*inputs[i].pointer).node;
@@ -69,8 +69,8 @@ SG_DETAIL_OUTLINE inline void connect(Node& node, Inputs inputs, SavedArrays sav
   for (const auto [array] : saved) node.save(unexposed(*array));
 }
 
-SG_DETAIL_OUTLINE inline AnyTensor record_erased(const AnyOp& op, Node* (*make)(const void*, const Form&),
-                                                 const Array& result, Inputs inputs, SavedArrays saved) {
+SG_DETAIL_COMPILED AnyTensor record_erased(const AnyOp& op, Node* (*make)(const void*, const Form&),
+                                           const Array& result, Inputs inputs, SavedArrays saved) {
   if (!any_tracks(inputs)) return observed(op, result, inputs);
   Ref<Node> node = Ref<Node>::adopt(make(op.object, result));
   connect(*node, inputs, saved);

@@ -55,7 +55,7 @@ class AnyTensor {
   }
 
   explicit AnyTensor(Ref<Variable> variable) : variable_(std::move(variable)) {}
-  SG_DETAIL_OUTLINE explicit AnyTensor(Array value, Ref<Node> node = {})
+  SG_DETAIL_COMPILED explicit AnyTensor(Array value, Ref<Node> node = {})
       : variable_(make_ref<Variable>(std::move(value), std::move(node))) {}
 
   /// Null for an undefined tensor.
@@ -90,7 +90,7 @@ inline const Array& no_array() {
 inline const Array& array_or_none(const AnyTensor& x) { return handle_of(x) ? array_of(x) : no_array(); }
 
 /// Whether an operation on `x` would now be recorded.
-SG_DETAIL_OUTLINE inline bool tracks(const AnyTensor& x) {
+SG_DETAIL_COMPILED bool tracks(const AnyTensor& x) {
   return handle_of(x) && handle_of(x)->requires_grad() && grad_mode();
 }
 

@@ -20,11 +20,11 @@ class Vjp : public Walk {
   const AnyTensor& grad() const { return grad_; }
 
   /// The saved array `place`, as the input `i` that has its values. Undefined if that is.
-  SG_DETAIL_OUTLINE AnyTensor input(std::size_t i, std::size_t place) const {
+  SG_DETAIL_COMPILED AnyTensor input(std::size_t i, std::size_t place) const {
     return saved(place).defined() ? AnyTensor(saved(place), node_->edges[i]) : AnyTensor();
   }
   /// The same for the output.
-  SG_DETAIL_OUTLINE AnyTensor output(std::size_t place) const {
+  SG_DETAIL_COMPILED AnyTensor output(std::size_t place) const {
     return AnyTensor(saved(place), Ref<Node>::share(node_));
   }
 

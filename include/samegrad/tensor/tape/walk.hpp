@@ -61,7 +61,7 @@ class Walk {
   bool goes_through(std::size_t number) const { return !has_targets() || roles_[number].leads_on; }
 
   /// Throws, before any gradient changes, unless every node that the pass goes through would give the right answer.
-  SG_DETAIL_OUTLINE void check_nodes() const {
+  SG_DETAIL_COMPILED void check_nodes() const {
     for (std::size_t number = 0; number < schedule_.size(); ++number) {
       if (!goes_through(number)) continue;
       const std::lock_guard lock(schedule_.node(number).mutex);
@@ -73,7 +73,7 @@ class Walk {
   Node* node_ = nullptr;
 
  private:
-  SG_DETAIL_OUTLINE bool is_on_path(const Node& node) const {
+  SG_DETAIL_COMPILED bool is_on_path(const Node& node) const {
     const Role& role = roles_[schedule_.number_of(&node)];
     return role.is_target || role.leads_on;
   }

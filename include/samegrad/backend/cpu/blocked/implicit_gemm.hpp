@@ -69,7 +69,7 @@ struct TapAxis {
   Index tap_source_step;  ///< between what those read
   std::vector<Span> spans;
 
-  SG_DETAIL_OUTLINE TapAxis(const ConvAxis& axis, bool backward)
+  SG_DETAIL_COMPILED TapAxis(const ConvAxis& axis, bool backward)
       : source_size(backward ? axis.output() : axis.input),
         dest_size(backward ? axis.input : axis.output()),
         dest_step(backward ? axis.stride : 1),
@@ -146,7 +146,7 @@ class TapPlan {
   bool uses(Index tap) const { return height_.uses(tap / kernel_width_) && width_.uses(tap % kernel_width_); }
 
   /// Calls `visit` on lists of destination pixels that use the same taps, until `pixels` is covered.
-  SG_DETAIL_OUTLINE void walk(Range pixels, Visit visit) const {
+  SG_DETAIL_COMPILED void walk(Range pixels, Visit visit) const {
     std::vector<Tap> taps;
     for (Index pixel = pixels.begin; pixel < pixels.end; pixel += pixels_at_once) {
       for (const Span& y : height_.spans) {

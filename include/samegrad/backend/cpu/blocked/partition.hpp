@@ -42,7 +42,7 @@ struct Products {
 };
 
 /// Covers the results with rectangles, in parallel, calling `body(which result, rows, cols)` on each.
-SG_DETAIL_OUTLINE inline void for_each_block(const Products& work, FunctionRef<void(Index, Range, Range)> body) {
+SG_DETAIL_COMPILED void for_each_block(const Products& work, FunctionRef<void(Index, Range, Range)> body) {
   constexpr Index edge_cost = 8;  // fetching a row of A or a column of B costs about as much as 8 uses of it
   const Index row_units = ceil_div(work.rows, tile_rows);
   const Index col_units = ceil_div(work.cols, max_lanes);  // so that threads share no cache line of a result

@@ -86,8 +86,8 @@ class Spectra {
   float* at(Index matrix, Index row = 0) const { return data_.data() + matrix * stride + row * row_stride; }
 
   /// Fills the first rows from `channels` of the patches in `range`, with zeros up to a whole vector.
-  SG_DETAIL_OUTLINE void fill(Transforms::Spread spread, const Images<const float>& images, const Patches& patches,
-                              Range range, Range channels) const {
+  SG_DETAIL_COMPILED void fill(Transforms::Spread spread, const Images<const float>& images, const Patches& patches,
+                               Range range, Range channels) const {
     const Index count = channels.size();
     images.for_each_patch(patches, range, channels.begin, zeros.data(), [&](Index i, const float* const* patch) {
       for (Index matrix = 0; count % max_lanes != 0 && matrix < matrices_; ++matrix) {
