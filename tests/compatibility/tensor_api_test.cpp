@@ -209,4 +209,19 @@ inline void extensions(const Floats& x, const sg::Tensor<double>& wide) {
               sg::gradcheck([](const auto& several) { return several[0]; }, {wide, wide}, sg::GradcheckOptions{}));
 }
 
+inline void derivatives(const Floats& x, const sg::Tensor<double>& wide) {
+  const auto f = [](const Floats& t) { return sum(t); };
+  gives<std::vector<Floats>>(sg::autograd::grad(
+      x, {x}, {.grad_outputs = {x}, .retain_graph = true, .create_graph = true, .allow_unused = true}));
+  x.backward({.create_graph = true});
+  gives<std::pair<Floats, Floats>>(sg::func::jvp(f, x, x), sg::func::vjp(f, x, x), sg::func::hvp(f, x, x));
+  gives<Floats>(sg::func::jacobian(f, x), sg::func::hessian(f, x), sg::func::vjp(f, x).second(x), sg::recompute(f, x),
+                sg::func::per_sample_grad(f, std::vector{x}, x).second[0], sg::map_rows(f, x), sg::sum_rows(f, x));
+  gives<bool>(sg::gradgradcheck([](const auto& one) { return one; }, wide));
+  x.retain_grad();
+  gives<sg::HookHandle>(x.register_hook(f));
+  gives<Floats>(sg::custom_op("name", x, std::tuple{x}, std::tuple{wide},
+                              [](const Floats& g, const auto&) { return std::tuple{g}; }, {.differentiable = true}));
+}
+
 }  // namespace compatibility::tensors

@@ -16,7 +16,7 @@ template <class T>
 struct Case {
   std::string name;
   /// A letter for each input: 'r' if its rows are a batch's, and 'w' if it is whole. A last '!' allows a gather.
-  std::string_view lying;
+  std::string_view placements;
   test::Tensor<T> (*call)(const test::Tensors<T>&);
 };
 
@@ -166,12 +166,12 @@ TEST_CASE("Indexing operations give the same on split tensors, and gather only t
       test::Tensors<double> inputs = inputs_of(c);
       for (std::size_t i = 0; i < inputs.size(); ++i) {
         test::Tensor<double>& x = inputs[i];
-        if (c.lying[i] == 'r') x = dp.split(s.own_rows(x.detach())).requires_grad_(x.requires_grad());
+        if (c.placements[i] == 'r') x = dp.split(s.own_rows(x.detach())).requires_grad_(x.requires_grad());
       }
       dp.reset_traffic();
       const test::Tensor<double> out = c.call(inputs);
       run_backward(c, out);
-      if (!c.lying.ends_with('!')) CHECK(dp.traffic().last_gather.empty());
+      if (!c.placements.ends_with('!')) CHECK(dp.traffic().last_gather.empty());
       check_result(c, out);
       for (std::size_t i = 0; i < inputs.size(); ++i) {
         if (inputs[i].requires_grad())

@@ -1,4 +1,4 @@
-// The wrapper itself: arguments, gathering, deferred sums, traffic and errors. Expected values are arithmetic.
+// The wrapper itself: arguments, gathering, no_sync, traffic and errors. Expected values are arithmetic.
 #include <map>
 #include <optional>
 #include <string>

@@ -58,7 +58,7 @@ TEST_CASE("Micro-batches of different sizes add up to the whole batch", "[ranks]
     const auto y = labels({1, 0, 0, 0}).split({1, 3});
     double total = 0;
     for (std::size_t i = 0; i < x.size(); ++i) {
-      const auto deferred = dp.no_sync();
+      const auto no_sync = dp.no_sync();
       const Tensor loss =
           sg::cross_entropy(dp(s.own_rows(x[i])), dp.split(s.own_rows(y[i])), {.reduction = sg::Reduction::sum}) / 4;
       loss.backward();

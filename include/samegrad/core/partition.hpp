@@ -62,7 +62,7 @@ class Group : public Counted {
     return bounds;
   }
 
-  /// Whether tensors split by the two can meet in one operation as they lie.
+  /// Whether tensors split by the two can meet in one operation without moving.
   bool matches(const Group& other) const {
     return this == &other || (slots == other.slots && rank == other.rank && ranks == other.ranks);
   }

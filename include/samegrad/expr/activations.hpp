@@ -63,6 +63,8 @@ namespace detail {
 template <class X>
 concept IsRelu =
     Fusable<X> && std::same_as<typename PartsOf<X>::Tree, Apply<fn::relu_fn, ElementOf<X>, Input<ElementOf<X>>>>;
+template <class X, class Y>
+concept ReluOf = IsRelu<X> && std::same_as<TensorOf<X>, Y>;
 
 /// That tensor; or an undefined one if using it now would not give what `x` stands for.
 template <IsRelu X>

@@ -67,8 +67,8 @@ class AttentionBlocks {
   using Runs = BatchRuns<places + 1>;
 
   // A block should stay in a core's cache, but keep all of a GPU busy.
-  static constexpr Index most_queries = Runtime<D>::is_host ? 64 : 512;
-  static constexpr Index most_scores = Index{1} << (Runtime<D>::is_host ? 14 : 26);
+  static constexpr Index most_queries = Runtime<D>::tuning.attention_queries;
+  static constexpr Index most_scores = Runtime<D>::tuning.attention_scores;
 
   static Array adjacent_columns(const AttentionPlan& plan, const Array& a) {
     if (!a.defined()) return a;

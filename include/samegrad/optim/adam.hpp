@@ -20,8 +20,7 @@ struct AdamOptions {
   bool decoupled_weight_decay = false;
 
   void describe(const OptionList& list) {
-    list(betas);
-    list("eps", eps);
+    list(betas, eps);
     list("amsgrad", amsgrad);
   }
 };
@@ -36,8 +35,7 @@ struct AdamWOptions {
   static constexpr bool decoupled_weight_decay = true;
 
   void describe(const OptionList& list) {
-    list(betas);
-    list("eps", eps);
+    list(betas, eps);
     list("amsgrad", amsgrad);
   }
 };

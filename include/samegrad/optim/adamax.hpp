@@ -17,10 +17,7 @@ struct AdamaxOptions {
   double weight_decay = 0;
   bool maximize = false;
 
-  void describe(const OptionList& list) {
-    list(betas);
-    list("eps", eps);
-  }
+  void describe(const OptionList& list) { list(betas, eps); }
 };
 
 }  // namespace optim

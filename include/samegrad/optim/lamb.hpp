@@ -17,10 +17,7 @@ struct LambOptions {
   double weight_decay = 1e-2;
   bool maximize = false;
 
-  void describe(const OptionList& list) {
-    list(betas);
-    list("eps", eps);
-  }
+  void describe(const OptionList& list) { list(betas, eps); }
 };
 
 }  // namespace optim

@@ -20,8 +20,7 @@ struct NAdamOptions {
   bool maximize = false;
 
   void describe(const OptionList& list) {
-    list(betas);
-    list("eps", eps);
+    list(betas, eps);
     list("momentum_decay", momentum_decay);
   }
 };

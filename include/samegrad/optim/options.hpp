@@ -107,6 +107,11 @@ class OptionList {
     (*this)("beta1", betas.first, detail::below_one);
     (*this)("beta2", betas.second, detail::below_one);
   }
+  /// The two options that Adam's relatives share.
+  void operator()(Betas& betas, double& eps) const {
+    (*this)(betas);
+    (*this)("eps", eps);
+  }
 
  private:
   SG_DETAIL_COMPILED double show(const char* name, double value, Range range, bool whole) const {

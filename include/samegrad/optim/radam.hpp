@@ -18,10 +18,7 @@ struct RAdamOptions {
   bool decoupled_weight_decay = false;
   bool maximize = false;
 
-  void describe(const OptionList& list) {
-    list(betas);
-    list("eps", eps);
-  }
+  void describe(const OptionList& list) { list(betas, eps); }
 };
 
 }  // namespace optim

@@ -12,7 +12,7 @@
 namespace samegrad {
 namespace detail {
 
-/// The key of the next call, which draws numbers for a tensor that lies as `form` does. Across processes, a rank whose
+/// The key of the next call, which draws numbers for a tensor placed as `form` is. Across processes, a rank whose
 /// random state has come apart from the others' is then noticed.
 inline RandomKey take_random_key(const char* op, const Form& form) {
   const RandomKey key = Generator::current()->take();
@@ -85,7 +85,7 @@ struct DrawFunctor {
   }
 };
 
-/// Random elements, row-major, that have the shape of `form` and lie as it does.
+/// Random elements, row-major, that have the shape and placement of `form`.
 template <class T, class D, class Distribution>
 SG_DETAIL_OUTLINE Tensor<T, D> draw(const char* op, const Form& form, Distribution distribution) {
   check_shape(op, form.shape);

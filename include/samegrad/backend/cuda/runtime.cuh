@@ -1,4 +1,4 @@
-// Memory and scheduling for `Cuda` devices. `backend/cpu/runtime.hpp` documents the members.
+// Memory and scheduling for `Cuda` devices.
 #pragma once
 
 #include <cstddef>
@@ -16,6 +16,8 @@ template <>
 struct Runtime<Cuda> {
   static constexpr int id = CudaTag::kind;
   static constexpr bool is_host = false;
+  // Neighbouring threads want neighbouring elements.
+  static constexpr Tuning tuning{.attention_queries = 512, .attention_scores = 1 << 26, .lookup_run = 1};
 
   static Ref<Storage> allocate(int device, std::size_t bytes) { return cuda::allocate(device, bytes); }
 
@@ -54,5 +56,6 @@ struct Runtime<Cuda> {
  private:
   static cuda::Pool& pool(int device) { return cuda::on_device<cuda::Pool>(device); }
 };
+static_assert(BackendRuntime<Runtime<Cuda>>);
 
 }  // namespace samegrad::detail

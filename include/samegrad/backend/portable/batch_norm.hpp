@@ -106,6 +106,17 @@ SG_HOST_DEVICE inline Moments pooled_moments(const double* shards, Index first, 
   return all;
 }
 
+/// Writes one channel's coefficients for `ScaleChannels`, `columns` apart. The shift makes up for rounding the mean.
+template <class W>
+SG_HOST_DEVICE void write_coefficients(W* out, Index columns, double mean, double inverse_std, const W* weight,
+                                       const W* bias, Index channel) {
+  const double scale = (weight != nullptr ? weight[channel] : 1) * inverse_std;
+  const auto centre = static_cast<W>(mean);
+  out[0] = centre;
+  out[columns] = static_cast<W>(scale);
+  out[2 * columns] = static_cast<W>((bias != nullptr ? bias[channel] : 0) - (mean - centre) * scale);
+}
+
 /// For each channel, turns statistics into the coefficients of `ScaleChannels` and updates the running ones. Shards are
 /// normalised in `groups`: all together, or each alone.
 template <class W>
@@ -132,12 +143,8 @@ struct PrepareChannels {
       const double mean = shards > 0 ? m.mean : running_mean[c];
       const double inverse_std =
           1 / math::sqrt((shards > 0 ? m.squares / (m.count > 0 ? m.count : 1) : running_var[c]) + eps);
-      const double scale = (weight != nullptr ? weight[c] : 1) * inverse_std;
-      const auto centre = static_cast<W>(mean);
       const Index at = 3 * g * columns + c;
-      coefficients[at] = centre;
-      coefficients[at + columns] = static_cast<W>(scale);
-      coefficients[at + 2 * columns] = static_cast<W>((bias != nullptr ? bias[c] : 0) - (mean - centre) * scale);
+      write_coefficients(coefficients + at, columns, mean, inverse_std, weight, bias, c);
       statistics[at] = m.count;
       statistics[at + columns] = mean;
       statistics[at + 2 * columns] = inverse_std;

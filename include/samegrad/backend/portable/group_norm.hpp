@@ -80,10 +80,7 @@ struct PrepareGroups {
     const double inverse_std = statistics[2 * task + 1] = 1 / math::sqrt((variance < 0 ? 0 : variance) + eps);
     W* out = coefficients + 3 * n * columns;
     for (Index c = first; c < first + shape.width(); ++c) {
-      const double scale = (weight != nullptr ? weight[c] : 1) * inverse_std;
-      out[c] = static_cast<W>(mean);
-      out[columns + c] = static_cast<W>(scale);
-      out[2 * columns + c] = static_cast<W>((bias != nullptr ? bias[c] : 0) - (mean - out[c]) * scale);
+      write_coefficients(out + c, columns, mean, inverse_std, weight, bias, c);
     }
   }
 };

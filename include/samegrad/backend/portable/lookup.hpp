@@ -235,7 +235,7 @@ void run_lookup(Exec<D> on, const F& columns) {
       return for_each_row(on, rows, LookupByRow<F>{columns}, columns.at.inner);
     }
   }
-  constexpr Index run = Runtime<D>::is_host ? 256 : 1;  // a GPU wants neighbouring threads on neighbouring elements
+  constexpr Index run = Runtime<D>::tuning.lookup_run;
   const Index elements = rows * columns.at.inner;
   for_each(on, ceil_div(elements, run), LookupByElement<F, run>{columns, elements}, 8 * run);
 }

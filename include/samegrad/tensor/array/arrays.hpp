@@ -1,4 +1,4 @@
-// Making, copying and adding arrays without moving rows between devices. Each works on any way of lying.
+// Making, copying and adding arrays without moving rows between devices. Each works on any placement.
 #pragma once
 
 #include <array>
@@ -41,7 +41,7 @@ SG_DETAIL_COMPILED Array from_pieces(const Form& form, FunctionRef<Array(int slo
   return out;
 }
 
-/// An uninitialised array that has the shape of `form` and lies as it does.
+/// An uninitialised array that has the shape and placement of `form`.
 SG_DETAIL_COMPILED Array new_like(const Form& form, const Kind* kind, const Shape& order) {
   if (form.is_whole()) return new_array(kind, form.device, form.shape, order);
   return from_pieces({kind, form.device, form.axis, form.shape, dense_strides(form.shape, order), form.partition},
@@ -73,7 +73,7 @@ inline Strided strided_as(const Array& a, const Shape& target) {
   return {a.data(), broadcast_strides(a.shape, a.strides, target)};
 }
 
-/// The two lie alike, have one dtype and do not overlap. Counting the write is left to the caller.
+/// The two have one placement and dtype, and do not overlap. Counting the write is left to the caller.
 SG_DETAIL_COMPILED void copy_into(const Array& to, const Array& from) {
   for_each_part(to, [&](std::size_t i) {
     const Array& part = to.parts()[i];
@@ -140,7 +140,7 @@ inline Array narrowed_to(const Kind* kind, Array sum) {
   return sum.kind->dtype == kind->dtype ? std::move(sum) : converted_by(kind->narrow, kind, sum);
 }
 
-/// to = a + b, for three arrays that lie alike. `to` may be `a` or `b`.
+/// to = a + b, for three arrays of one placement. `to` may be `a` or `b`.
 SG_DETAIL_COMPILED void add_into(const Array& to, const Array& a, const Array& b) {
   to.mark_written();
   for_each_part(to, [&](std::size_t i) {

@@ -88,7 +88,7 @@ SG_DETAIL_COMPILED Array map_elements(const char* op, const Kind* kind, const Sh
   return inheriting(std::move(result), inputs);
 }
 
-/// Undoes broadcasting, for a gradient: sums `a` down to `shape`. Summing over split rows gives addends.
+/// Undoes broadcasting, for a gradient: sums `a` down to `shape`. Summing over split rows gives a partial array.
 SG_DETAIL_COMPILED Array sum_to(const char* op, const Array& a, const Shape& shape) {
   if (a.is_partial()) {
     return from_pieces(

@@ -43,7 +43,7 @@ inline RowOutput new_rows(const Kind* kind, const Shape& shape, int axis) {
 inline RowOutput new_sum(const Kind* kind, const Shape& shape) {
   return {kind, shape, row_major(shape.rank()), RowOutput::Rule::summed};
 }
-/// The same for the gradient of a `whole` input, which `Backward::send` takes unsummed.
+/// The same for the gradient of a `whole` input, which `Backward::send` takes as partial.
 inline RowOutput new_partial(const Kind* kind, const Shape& shape) {
   return {kind, shape, row_major(shape.rank()), RowOutput::Rule::partial};
 }

@@ -13,7 +13,7 @@ namespace samegrad::detail {
 
 class Leaf;
 
-/// Makes a leaf's gradient out of the sum of some addends.
+/// Makes a leaf's gradient out of the sum of a partial array.
 using AfterSum = Array (*)(const Array& sum);
 
 /// The functions below, and `over_rows`, say what these do. They are pointers and not virtual functions, since g++
@@ -66,13 +66,13 @@ inline Array all_reduced(const char* op, Array terms) {
   return engine.sum(op, std::move(terms));
 }
 
-/// pending += terms, both as addends. If they belong to different groups, returns the sum of what was pending.
-inline Array accumulate_partial(Array& pending, Array terms, const Shape& order) {
+/// total += terms, both partial. If they belong to different groups, returns the sum of what `total` held.
+inline Array accumulate_partial(Array& total, Array terms, const Shape& order) {
   Array displaced;
-  if (pending.defined() && !pending.group().matches(terms.group())) {
-    displaced = all_reduced("backward", std::exchange(pending, {}));
+  if (total.defined() && !total.group().matches(terms.group())) {
+    displaced = all_reduced("backward", std::exchange(total, {}));
   }
-  accumulate(pending, std::move(terms), order);
+  accumulate(total, std::move(terms), order);
   return displaced;
 }
 

@@ -1,4 +1,4 @@
-// Moves an array between ways of lying: gathering it, splitting it, or splitting it differently.
+// Moves an array between placements: gathering it, splitting it, or splitting it differently.
 #pragma once
 
 #include <algorithm>

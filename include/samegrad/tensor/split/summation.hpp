@@ -1,4 +1,4 @@
-// Adds up arrays that lie as addends. The slots are the leaves of a binary tree that depends only on their number, so
+// Adds up partial arrays. The slots are the leaves of a binary tree that depends only on their number, so
 // under `Group::fixed_order` it does not matter which device or process adds which part of it.
 #pragma once
 
@@ -26,7 +26,7 @@ inline Array add_tree(const char* op, Group& group, int begin, int end, const Sh
   return left;
 }
 
-/// The sum of some of this process's addends, on the array's own device. Uses them up if it can.
+/// The sum of some of this process's terms, on the array's own device. Uses them up if it can.
 inline Array add_local(const char* op, Array& terms, int begin, int end) {
   Group& group = terms.group();
   const bool owned = terms.pieces->has_one_owner();
