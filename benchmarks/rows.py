@@ -51,6 +51,8 @@ def linear(batch: int, inputs: int, outputs: int) -> Row:
 
 CNN = {"kind": "cnn", "shape": [128, 1, 28, 28]}
 MLP = {"kind": "mlp", "shape": [64, 784]}
+GPT = {"kind": "gpt", "shape": [12], "context": 64}
+LARGE_GPT = {"kind": "gpt", "shape": [4], "context": 128, "layers": 12, "width": 768, "vocabulary": 50257}
 CHAIN = {"kind": "chain", "shape": [2**24]}
 BF16, F16 = Side("native", {"bf16": True}), Side("native", {"f16": True})
 RANKS = {"parallel": "ranks"}
@@ -60,7 +62,7 @@ WORKLOADS = [
     Row("resnet18", resnet(128), 2.5),
     Row("resnet18_cifar", resnet(64, small_images=True), 1.5),
     Row("mlp", MLP, 2),
-    Row("gpt", {"kind": "gpt", "shape": [12], "context": 64}, 1.4),
+    Row("gpt", GPT, 1.4),
     Row("per_sample", {"kind": "per_sample", "shape": [128, 32]}, 80),
     Row("chain_16m", CHAIN, 1.6),
     Row("chain_1k", {"kind": "chain", "shape": [1000]}, 20),
@@ -77,7 +79,16 @@ TRAFFIC = {"chain_16m": 4 * (3 + 3 + 3) * 2**24, "adamw": 4 * (4 + 3) * RESNET18
 
 TIMED = {
     "workloads": WORKLOADS,
-    "plain": [Row("resnet18, plain -O2", resnet(128), 1.5, PLAIN), Row("mlp, plain -O2", MLP, 1.2, PLAIN)],
+    "plain": [Row(f"{row.name}, -O2 alone against native", row.spec, 1 / 1.1, PLAIN, NATIVE) for row in WORKLOADS],
+    "reproducible": [
+        Row(f"{name}, Reproducible against plain", spec, 1 / 1.15, Side("native", {"parallel": "reproducible"}), NATIVE)
+        for name, spec in [
+            ("cnn", CNN),
+            ("gpt", GPT),
+            ("gpt of 124M", LARGE_GPT),
+            ("gpt of 124M, batch 8", LARGE_GPT | {"shape": [8]}),
+        ]
+    ],
     "mixed": [
         Row("cnn, bf16 against float", CNN, 1 / 1.3, BF16, NATIVE, losses_only=True),
         Row("resnet18, bf16 against float", resnet(128), 1 / 1.3, BF16, NATIVE, losses_only=True),
@@ -85,13 +96,6 @@ TIMED = {
     ],
     "parallel": [
         Row("cnn, 2 devices against 1", CNN, 1 / 1.15, Side("native", {"parallel": "devices"}), NATIVE),
-        Row(
-            "cnn, Reproducible with 8 shards against 1 device",
-            CNN,
-            1 / 1.25,
-            Side("native", {"parallel": "reproducible"}),
-            NATIVE,
-        ),
         # On the CPU, DistributedDataParallel can only normalise each rank's rows by themselves.
         Row(
             "cnn, 2 MPI ranks against DDP on gloo",

@@ -21,7 +21,19 @@ from workers import Worker
 
 HERE = Path(__file__).resolve().parent
 SECTIONS = {
-    "cpu": ["workloads", "peak", "plain", "mixed", "parallel", "recompute", "sweep", "memory", "growth", "compile"],
+    "cpu": [
+        "workloads",
+        "peak",
+        "plain",
+        "mixed",
+        "parallel",
+        "reproducible",
+        "recompute",
+        "sweep",
+        "memory",
+        "growth",
+        "compile",
+    ],
     "cuda": ["gpu", "workloads", "mixed", "sweep"],
 }
 Record = dict[str, Any]
@@ -128,7 +140,17 @@ class Bench:
             yield r
 
     def peak(self) -> Iterator[Record]:
-        self.build(HERE / "limits.cpp", ["-march=native", "-fopenmp"])
+        compiler = os.environ.get("CXX", "g++")
+        output(
+            compiler,
+            "-std=c++20",
+            "-O2",
+            "-march=native",
+            "-fopenmp",
+            str(HERE / "limits.cpp"),
+            "-o",
+            str(self.folder / "limits"),
+        )
         flops, bandwidth = map(float, output(str(self.folder / "limits"), str(self.options.threads)).split())
         heading("peak", "Workload", "Work in a step", "Machine's peak", "samegrad's share", "PyTorch's share")
         for row in self.chosen(rows.WORKLOADS):
@@ -151,12 +173,22 @@ class Bench:
             return [(worker.ask(steps=count)["seconds"], worker.peak_megabytes()) for count in counts]
 
     def memory(self) -> Iterator[Record]:
-        heading("memory", "Peak resident memory", "samegrad", "PyTorch", "Share", "Target")
+        heading("memory", "Peak resident memory", "samegrad", "Baseline", "Share", "Target")
         for row in self.chosen(rows.WORKLOADS):
             ours, theirs = (self.alone(side, row.spec, 5)[0][1] for side in (rows.NATIVE, rows.PYTORCH))
             goal = target(0.6, "≤", ours <= 0.6 * theirs) if row.spec["kind"] == "resnet18" else ""
             line(row.name, f"{ours:.0f} MB", f"{theirs:.0f} MB", f"{ours / theirs:.2f}", goal)
             yield {"name": row.name, "subject": ours, "baseline": theirs}
+        for row in self.chosen(rows.TIMED["reproducible"]):
+            ours, plain = (self.alone(rows.NATIVE, row.spec | more, 3)[0][1] for more in (row.subject.changes, {}))
+            line(
+                row.name,
+                f"{ours:.0f} MB",
+                f"{plain:.0f} MB",
+                f"{ours / plain:.2f}",
+                target(1.25, "≤", ours <= 1.25 * plain),
+            )
+            yield {"name": row.name, "subject": ours, "baseline": plain}
         if re.search(self.options.only, name := "gpt of 12 layers: activations, recomputed against plain"):
             ours, plain = (self.activations(rows.DEEP_GPT | side.changes) for side in (rows.RECOMPUTING, rows.NATIVE))
             line(name, f"{ours:.0f} MB", f"{plain:.0f} MB", f"{ours / plain:.2f}", target(0.5, "≤", ours <= plain / 2))
@@ -219,7 +251,9 @@ class Bench:
         for r, limit in zip(best, [None, 0.4, 0.15, 0.5], strict=True):
             share = r["seconds"] / best[0]["seconds"]
             goal = target(limit, "≤", share <= limit) if limit else ""
-            line(r["name"], duration(r["seconds"]), f"{share:.2f}", f"{r['memory']:.0f} MB", f"{r['size']:.2f} MB", goal)
+            line(
+                r["name"], duration(r["seconds"]), f"{share:.2f}", f"{r['memory']:.0f} MB", f"{r['size']:.2f} MB", goal
+            )
             yield r
 
     def describe(self) -> str:

@@ -155,22 +155,31 @@ class Workloads {
     }
 #endif
     if (parallel == "ranks") throw sg::Error("this worker was built without MPI");
-    const sg::parallel::Local local{sg::devices<D>(2)};
+    const sg::parallel::Local local{sg::devices<D>(parallel == "reproducible" ? 1 : 2)};
     if (parallel == "reproducible") return train_split(0, 1, local, sg::parallel::Reproducible{.shards = 8});
     return train_split(0, 1, local);
   }
 
   Step<D> gpt() const {
-    const sg::models::GptOptions options{.vocab_size = 65,
+    const sg::models::GptOptions options{.vocab_size = spec_.value("vocabulary", 65),
                                          .context = spec_.at("context"),
                                          .layers = spec_.value("layers", 4),
                                          .heads = 4,
                                          .width = spec_.value("width", 128),
                                          .recompute = spec_.value("recompute", false)};
     const auto net = model<sg::models::Gpt<float, D>>(options);
-    return train_with<sg::optim::AdamW>(net, [net, x = get<std::int64_t>("x")](const auto& labels) -> Tensor {
-      return sg::cross_entropy((*net)(x).reshape({-1, 65}), labels);
-    });
+    const auto loss = [net](const auto& x, const auto& labels) -> Tensor {
+      return sg::cross_entropy((*net)(x).flatten(0, 1), labels.flatten());
+    };
+    const auto x = get<std::int64_t>("x");
+    if (!spec_.contains("parallel")) {
+      return train_with<sg::optim::AdamW>(net, [=](const auto& labels) { return loss(x, labels); });
+    }
+    const sg::parallel::Local one{sg::devices<D>(1)};
+    const sg::parallel::Reproducible policy;
+    const auto dp = std::make_shared<decltype(sg::DataParallel(*net, one, policy))>(*net, one, policy);
+    return train_with<sg::optim::AdamW>(
+        net, [=](const auto& labels) { return loss(dp->split(x), dp->split(labels.reshape(x.shape()))); });
   }
 
   Step<D> inference() const {

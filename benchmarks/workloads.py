@@ -27,7 +27,13 @@ def make_model(spec: Spec) -> nn.Module:
         case "mlp":
             return Mlp()
         case "gpt":
-            return Gpt(vocab_size=65, context=spec["context"], layers=spec.get("layers", 4), heads=4, width=spec.get("width", 128))
+            return Gpt(
+                vocab_size=spec.get("vocabulary", 65),
+                context=spec["context"],
+                layers=spec.get("layers", 4),
+                heads=4,
+                width=spec.get("width", 128),
+            )
         case "resnet18" | "inference" | "adamw":
             return ResNet18(spec.get("small_images", False))
         case "pinn":
@@ -51,8 +57,11 @@ def draw(spec: Spec) -> Data:
     net = make_model(spec)
     data = {f"model.{name}": value.clone() for name, value in net.state_dict().items()}
     if kind == "gpt":
-        tokens = (shape[0], spec["context"])
-        return data | {"x": torch.randint(65, tokens), "labels": torch.randint(65, (LABEL_SETS, tokens[0] * tokens[1]))}
+        tokens, words = (shape[0], spec["context"]), spec.get("vocabulary", 65)
+        return data | {
+            "x": torch.randint(words, tokens),
+            "labels": torch.randint(words, (LABEL_SETS, tokens[0] * tokens[1])),
+        }
     data["x"] = torch.randn(shape)
     if kind == "per_sample":
         data["y"] = torch.randn(shape[0], 16)

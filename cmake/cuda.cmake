@@ -14,6 +14,8 @@ foreach(target samegrad_cuda samegrad_nccl)
   target_compile_options(${target} INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
   # core/config.hpp makes calls from device code to host code errors, but not in what is included before it.
   target_compile_options(${target} INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:--diag-error=20011$<COMMA>20014>)
+  # Only an FMA that the source writes, as on the CPU: see SG_DETAIL_UNFUSED.
+  target_compile_options(${target} INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>)
   if(SAMEGRAD_OPENMP)
     # CPU kernels in a .cu file must be the ones that the .cpp files have.
     target_compile_options(

@@ -154,7 +154,7 @@ TEST_CASE("func gives Jacobians and their products") {
   const sg::NoGrad no_grad;
   check_equal(sg::func::jvp(f, x, v).second, tangent);
   check_equal(sg::func::hvp(cubes, x, v).second, {6, -12});
-  CHECK_ERROR(sg::func::jvp(f, x, value), "jvp", "[3]", "[2]");
+  CHECK_ERROR(sg::func::jvp(f, x, f(x)), "jvp", "[3]", "[2]");
   CHECK_ERROR(sg::func::hvp(f, x, v), "hvp", "one element");
 }
 

@@ -65,7 +65,8 @@ TEST_CASE("custom_op takes several results, and tensors of any dtype") {
   check_equal(position, {1});
   CHECK(!position.requires_grad());
   check_equal(grad(sum(product), {x}, {.retain_graph = true})[0], {3, 3});
-  CHECK_ERROR(grad(sum(product), {x}, {.create_graph = true}), "three", "differentiable");
+  const Tensor total = sum(product);
+  CHECK_ERROR(grad(total, {x}, {.create_graph = true}), "three", "differentiable");
   sum(powers + product + product).backward();
   test::check_grad(x, {7, 6 + std::exp(1)});
   test::check_grad(w, {2});

@@ -12,8 +12,8 @@ use_cmake() {
   build=$(mktemp -d -p "$work")
   cmake -S "$here" -B "$build" -G Ninja --log-level=WARNING --no-warn-unused-cli -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
     -DROUTE="$route" -DSOURCE="$root" "$@"
-  if grep -E -e ' -(W[a-z]|march|O[0-9]|fsanitize)' "$build/compile_commands.json" ||
-    [[ $(grep -c '"file"' "$build/compile_commands.json") != 1 || $(ctest --test-dir "$build" -N) != *"Tests: 0" ]]; then
+  if grep -P -e ' -(W(?!invalid-pch)[a-z]|march|O[0-9]|fsanitize)' "$build/compile_commands.json" ||
+    [[ $(grep '"file"' "$build/compile_commands.json" | grep -vc cmake_pch) != 1 || $(ctest --test-dir "$build" -N) != *"Tests: 0" ]]; then
     echo "samegrad's own flags, programs or tests reached its user" >&2
     return 1
   fi

@@ -43,7 +43,9 @@ class Case:
         lists += [argument if isinstance(argument, list) else [argument] for argument in self.arguments]
         for x in self.inputs:
             lists += [list(x.stored.shape), x.order, x.steps, x.shape, x.stored.flatten().tolist()]
-        return " ".join([str(self.order), name, *(str(number + 0) for numbers in lists for number in [len(numbers), *numbers])])
+        return " ".join(
+            [str(self.order), name, *(str(number + 0) for numbers in lists for number in [len(numbers), *numbers])]
+        )
 
     def chance(self, probability: float) -> bool:
         return self.rng.random() < probability

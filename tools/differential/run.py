@@ -137,7 +137,9 @@ def main() -> None:
     parser.add_argument("--cases", type=int, default=40, help="for each operation and dtype")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=list(DTYPES))
-    parser.add_argument("--orders", nargs="+", type=int, choices=[1, 2], default=[1, 2], help="2 is for float and double")
+    parser.add_argument(
+        "--orders", nargs="+", type=int, choices=[1, 2], default=[1, 2], help="2 is for float and double"
+    )
     parser.add_argument("--only", nargs="+", metavar="OPERATION")
     parser.add_argument("--build-dir", type=Path, default=ROOT / "build" / "differential")
     parser.add_argument("--reuse", action="store_true", help="do not compile a worker that is there already")

@@ -19,7 +19,9 @@ class Schedule {
     visit(&root);
     for (std::size_t i = 0; i < entries_.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows
       for (const Ref<Node>& edge : entries_[i].node->edges) {
-        if (edge) ++entries_[visit(edge.get())].users;
+        if (!edge) continue;
+        Entry& entry = entries_[visit(edge.get())];
+        entry.waiting_for = ++entry.users;
       }
     }
   }
@@ -27,6 +29,8 @@ class Schedule {
   std::size_t size() const { return entries_.size(); }
   Node& node(std::size_t number) const { return *entries_[number].node; }
   std::size_t number_of(const Node* node) const { return table_[position(node)]; }
+  /// How many edges lead to it.
+  std::size_t users(const Node& node) const { return entries_[number_of(&node)].users; }
   bool contains(const Node* node) const { return number_of(node) != none; }
 
   /// Calls `run` with each node's number, the root's (0) first. May be called once.
@@ -37,7 +41,7 @@ class Schedule {
       for (const Ref<Node>& edge : entries_[current].node->edges) {
         if (!edge) continue;
         const std::size_t number = number_of(edge.get());
-        if (--entries_[number].users > 0) continue;
+        if (--entries_[number].waiting_for > 0) continue;
         if (edge->is_leaf) {
           run(number);
         } else {
@@ -52,7 +56,8 @@ class Schedule {
 
   struct Entry {
     Node* node;
-    std::size_t users;
+    std::uint32_t users;
+    std::uint32_t waiting_for;
     std::size_t next_ready;
   };
 
@@ -71,7 +76,7 @@ class Schedule {
     }
     std::size_t& number = table_[position(node)];
     if (number == none) {
-      entries_.push_back({node, 0, none});
+      entries_.push_back({node, 0, 0, none});
       number = entries_.size() - 1;
     }
     return number;

@@ -1,9 +1,8 @@
 // What a back end provides. It is a device type `D`, a `Runtime<D>` that is a `BackendRuntime`, and these kernels:
 //
 //   map, reduce                                      core/elementwise.hpp
-//   for_each(exec, count, functor, cost)             calls `functor(i)` for each i below `count`, in any order
-//   for_each_row                                     core/team.hpp
-//   multi_tensor                                     core/multi_tensor.hpp
+//   for_each(exec, count, functor, cost)             calls `functor(i)` for each i, in any order, for about `cost`
+//   additions for_each_row                                     core/team.hpp multi_tensor core/multi_tensor.hpp
 //   run_formula                                      core/formula.hpp; `backend/portable/formula.hpp` has one for any
 //   gemm                                             core/gemm_args.hpp
 //   conv_forward, conv_backward_input and _weight    core/conv_args.hpp

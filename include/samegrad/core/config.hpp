@@ -65,6 +65,25 @@
 #define SG_DETAIL_COMPILED_IO SG_DETAIL_OUTLINE inline
 #endif
 
+// A compiler may fuse a * b + c into one rounding where the processor can, and so give other bits. Every function in
+// which a product meets a sum is therefore `UNFUSED`, or is inlined into one; a `KERNEL` inlines all that it calls.
+// clang decides as it parses, so there the setting must hold for the rest of the file, with users' scalar functions.
+#if defined(__CUDA_ARCH__)
+#define SG_DETAIL_UNFUSED SG_DETAIL_OUTLINE  // and nvcc is given --fmad=false
+#elif defined(__clang__)
+#pragma clang fp contract(off)
+#define SG_DETAIL_UNFUSED SG_DETAIL_OUTLINE
+#else
+#define SG_DETAIL_UNFUSED __attribute__((noinline, optimize("fp-contract=off")))
+#endif
+#define SG_DETAIL_UNFUSED_KERNEL SG_DETAIL_UNFUSED __attribute__((flatten))
+
+// With no flags, kernels still return AVX vectors, but only from functions that are inlined. g++ would warn of that at
+// the end of the file.
+#if (defined(__x86_64__) && !defined(__AVX__) && !defined(__CUDACC__)) || defined(SG_DETAIL_GENERIC_VECTORS)
+#pragma GCC diagnostic ignored "-Wpsabi"
+#endif
+
 // On whatever holds state of the process, so that shared libraries built with -fvisibility=hidden have just one.
 #define SG_DETAIL_SHARED __attribute__((visibility("default")))
 

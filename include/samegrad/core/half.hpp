@@ -12,7 +12,7 @@ namespace detail {
 
 /// `std::bit_cast`, for device code too.
 template <class To, class From>
-SG_HOST_DEVICE SG_DETAIL_INLINE To bits_as(From from) {
+SG_HOST_DEVICE SG_DETAIL_INLINE To bits_as(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(static_cast<void*>(&to), &from, sizeof to);
@@ -24,11 +24,11 @@ SG_HOST_DEVICE SG_DETAIL_INLINE To bits_as(From from) {
 
 struct Bfloat16Format {
   template <class F, class U>
-  SG_HOST_DEVICE SG_DETAIL_INLINE static F widen(U half) {
+  SG_HOST_DEVICE SG_DETAIL_INLINE static F widen(const U& half) {
     return bits_as<F>(half << 16);
   }
   template <class U, class F>
-  SG_HOST_DEVICE SG_DETAIL_INLINE static U narrow(F value) {
+  SG_HOST_DEVICE SG_DETAIL_INLINE static U narrow(const F& value) {
     const U bits = bits_as<U>(value);
     return (value != value ? bits | 0x400000U : bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
   }
@@ -36,7 +36,7 @@ struct Bfloat16Format {
 
 struct Float16Format {
   template <class F, class U>
-  SG_HOST_DEVICE SG_DETAIL_INLINE static F widen(U half) {
+  SG_HOST_DEVICE SG_DETAIL_INLINE static F widen(const U& half) {
     const U magnitude = (half & 0x7fffU) << 13;
     const U normal = magnitude + (112U << 23);
     const U subnormal = bits_as<U>(bits_as<F>(normal + (1U << 23)) - 0x1p-14F);
@@ -44,7 +44,7 @@ struct Float16Format {
     return bits_as<F>((magnitude >= (31U << 23) ? normal + (112U << 23) : finite) | ((half & 0x8000U) << 16));
   }
   template <class U, class F>
-  SG_HOST_DEVICE SG_DETAIL_INLINE static U narrow(F value) {
+  SG_HOST_DEVICE SG_DETAIL_INLINE static U narrow(const F& value) {
     const U bits = bits_as<U>(value);
     const U magnitude = bits & 0x7fffffffU;
     // Adding 0.5 lets the adder do the rounding of a subnormal result.

@@ -1,5 +1,6 @@
-// Elementary functions of one float or double, on either back end. `backend/cpu/math.hpp` overloads the same names
-// for SIMD vectors, so a formula written with them, with operators and with ?: serves as both.
+// The functions of one float or double whose results IEEE 754 fixes, on either back end. `backend/cpu/math.hpp` has
+// them for SIMD vectors and `backend/portable/math.hpp` adds the rest, so a formula written with them, with operators
+// and with ?: serves as both.
 #pragma once
 
 #include <cmath>
@@ -47,34 +48,35 @@ SG_HOST_DEVICE SG_DETAIL_INLINE To convert(From from) {
 
 namespace math {
 
-// X(name) for each function that the CPU computes one lane at a time, and for those it vectorises for float.
-#define SG_DETAIL_LANEWISE_MATH(X) \
-  X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(floor) X(ceil) X(trunc) X(rint) X(log10)
-#define SG_DETAIL_VECTORISED_MATH(X) X(exp) X(expm1) X(log) X(log2) X(log1p) X(tanh) X(erf)
+#define SG_DETAIL_ROUNDINGS(X) X(floor) X(ceil) X(trunc) X(rint)
 
 #define SG_DETAIL_SCALAR_MATH(name)             \
   template <std::floating_point T>              \
   SG_HOST_DEVICE SG_DETAIL_INLINE T name(T x) { \
     return std::name(x);                        \
   }
-SG_DETAIL_LANEWISE_MATH(SG_DETAIL_SCALAR_MATH)
-SG_DETAIL_VECTORISED_MATH(SG_DETAIL_SCALAR_MATH)
+SG_DETAIL_ROUNDINGS(SG_DETAIL_SCALAR_MATH)
 SG_DETAIL_SCALAR_MATH(sqrt)
 SG_DETAIL_SCALAR_MATH(fabs)
 #undef SG_DETAIL_SCALAR_MATH
 
+/// a * b + c with one rounding.
 template <std::floating_point T>
-SG_HOST_DEVICE SG_DETAIL_INLINE T pow(T x, T y) {
-  return std::pow(x, y);
+SG_HOST_DEVICE SG_DETAIL_INLINE T fma(T a, T b, T c) {
+  return std::fma(a, b, c);
 }
 template <std::floating_point T>
 SG_HOST_DEVICE SG_DETAIL_INLINE T fmod(T x, T y) {
   return std::fmod(x, y);
 }
-template <std::floating_point T>
-SG_HOST_DEVICE SG_DETAIL_INLINE T atan2(T y, T x) {
-  return std::atan2(y, x);
+/// For host code outside kernels: a * b, which no compiler can fuse with a sum that follows.
+SG_DETAIL_UNFUSED inline double rounded_product(double a, double b) { return a * b; }
+
+/// From `a` to `b`, each of which it gives exactly.
+inline double lerp(double a, double b, double share) {
+  return share < 0.5 ? a + rounded_product(b - a, share) : b - rounded_product(b - a, 1 - share);
 }
+
 /// The largest power of two that is not above |x|; 0 for a subnormal.
 template <std::floating_point T>
 SG_HOST_DEVICE SG_DETAIL_INLINE T binade(T x) {

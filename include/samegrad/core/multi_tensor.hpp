@@ -21,7 +21,7 @@
 //
 // The body folds its element into `totals`, which start at 0. Partial totals are merged by
 // `functor.combine(double, double)`, in an order that depends on `count` alone.
-// Subnormal numbers may be taken as zero. Nothing waits for the device.
+// Nothing waits for the device.
 #pragma once
 
 #include <span>
@@ -53,5 +53,9 @@ template <class F>
 concept HasBegin = requires(const F& functor, void* slot) {
   functor.begin(slot);
 };
+
+/// Such code may not be inlined, and so only takes vectors that the compiler's flags know how to pass.
+template <class F>
+concept PassesVectorsToUser = F::calls_user;
 
 }  // namespace samegrad::detail

@@ -55,6 +55,10 @@ class Group : public Counted {
   int first_local() const { return slots_before(rank); }
   int end_local() const { return slots_before(rank + 1); }
 
+  bool is_on_one_device() const {
+    return !communicator && std::all_of(slots.begin(), slots.end(), [&](Slot s) { return s == slots[0]; });
+  }
+
   /// The bounds of `rows` rows that the slots share evenly.
   std::vector<Index> even_bounds(Index rows) const {
     std::vector<Index> bounds;

@@ -6,8 +6,9 @@
 // the lanes that share a row: a SIMD vector on the CPU, a warp on a GPU. The functor names its arithmetic type
 // `Compute`, and works on `Team::Value`, which is that type or a vector of it:
 //
+//   RowSum<typename Team::Value> total;
 //   for (auto c = team.across(n); c.more(); c.next()) total += c.load(x);
-//   if (team.leads()) *out = ...team.sum(total)...   // but call `sum` and `max` outside the branch: all lanes must
+//   if (team.leads()) *out = ...team.sum(total.value())...   // but all lanes must call `sum` and `max`
 //
 // A column always falls to the same lane, which may therefore read back what it stored.
 //
@@ -72,7 +73,7 @@ SG_HOST_DEVICE SG_DETAIL_INLINE typename Team::Value spread(const Team& /*team*/
 
 /// Whether a comparison holds in any of the lanes that this thread has.
 template <class Mask>
-SG_HOST_DEVICE SG_DETAIL_INLINE bool any_lane(Mask mask) {
+SG_HOST_DEVICE SG_DETAIL_INLINE bool any_lane(const Mask& mask) {
   if constexpr (Number<Mask>) {
     return mask;
   } else {
@@ -83,26 +84,58 @@ SG_HOST_DEVICE SG_DETAIL_INLINE bool any_lane(Mask mask) {
 }
 
 /// A sum whose error does not grow with its length. A few terms at a time are added plainly, and what the total loses
-/// of them in rounding starts the next few.
-template <class V>
+/// of them in rounding starts the next few. The terms go in turn to each of `parts` sums.
+template <class V, int parts = 1>
 class LongSum {
  public:
-  SG_HOST_DEVICE SG_DETAIL_INLINE void operator+=(V term) {
-    recent_ += term;
-    if (__builtin_expect(++count_ < 32, 1)) return;
-    const V sum = total_ + recent_;
-    const V lost = recent_ - (sum - total_);
-    recent_ = sum - sum == 0 ? lost : V{};  // nothing is lost from an infinite sum
-    total_ = sum;
-    count_ = 0;
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator+=(const V& term) {
+    if (__builtin_expect(count_ == 32 * parts, 0)) {
+      settle<parts - 1>();
+      count_ = 0;
+    }
+    ++count_;
+    // Rotating, and not indexing, keeps the parts in registers.
+    rotate(recent_, recent_[0] + term);
+    rotate(total_, V(total_[0]));
   }
-  SG_HOST_DEVICE SG_DETAIL_INLINE V value() const { return total_ + recent_; }
+
+  /// The parts are added by halves, as lanes are, which gives the same sum however far they have rotated.
+  SG_HOST_DEVICE SG_DETAIL_INLINE V value() const {
+    if constexpr (parts == 4) return (part<0>() + part<2>()) + (part<1>() + part<3>());
+    if constexpr (parts == 2) return part<0>() + part<1>();
+    return part<0>();
+  }
 
  private:
-  V total_{};
-  V recent_{};
+  SG_HOST_DEVICE SG_DETAIL_INLINE static void rotate(V (&sums)[parts], const V& last) {
+    if constexpr (parts > 1) sums[0] = sums[1];
+    if constexpr (parts > 2) sums[1] = sums[2];
+    if constexpr (parts > 2) sums[2] = sums[3];
+    sums[parts - 1] = last;
+  }
+
+  template <int i>
+  SG_HOST_DEVICE SG_DETAIL_INLINE V part() const {
+    return total_[i] + recent_[i];
+  }
+
+  template <int i>
+  SG_HOST_DEVICE SG_DETAIL_INLINE void settle() {
+    const V sum = total_[i] + recent_[i];
+    const V lost = recent_[i] - (sum - total_[i]);
+    recent_[i] = sum - sum == 0 ? lost : V{};  // nothing is lost from an infinite sum
+    total_[i] = sum;
+    if constexpr (i > 0) settle<i - 1>();
+  }
+
+  V total_[parts]{};
+  V recent_[parts]{};
   int count_ = 0;
 };
+
+/// For terms along a row, with one in each step of a cursor. A CPU's vectors of any width then add as 64 bytes do.
+template <class V>
+using RowSum = LongSum<V, Number<V> ? 1 : 64 / static_cast<int>(sizeof(V))>;
 
 /// The lesser of two indices; `std::min` is a host function to nvcc.
 SG_HOST_DEVICE SG_DETAIL_INLINE Index lesser(Index a, Index b) { return a < b ? a : b; }

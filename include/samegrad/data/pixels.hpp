@@ -66,7 +66,7 @@ struct ResizeTaps {
 
 /// A triangle filter, widened when shrinking so that every input pixel counts.
 template <class Real>
-std::vector<ResizeTaps<Real>> resize_taps(Index from, Index to) {
+SG_DETAIL_UNFUSED std::vector<ResizeTaps<Real>> resize_taps(Index from, Index to) {
   const double scale = static_cast<double>(from) / static_cast<double>(to);
   const double reach = std::max(scale, 1.0);
   std::vector<ResizeTaps<Real>> all;
@@ -86,7 +86,7 @@ std::vector<ResizeTaps<Real>> resize_taps(Index from, Index to) {
 }
 
 template <class T>
-HostArray resize_image(const HostArray& image, ImageSize size) {
+SG_DETAIL_UNFUSED HostArray resize_image(const HostArray& image, ImageSize size) {
   using Real = std::conditional_t<std::is_same_v<T, double>, double, float>;
   const auto [height, width] = image_size(image);
   HostArray out = allocate_image(image, size);

@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "samegrad/backend/portable/math.hpp"
 #include "samegrad/core/random.hpp"
 #include "samegrad/data/pixels.hpp"
 #include "samegrad/io/conversions.hpp"
@@ -59,7 +60,7 @@ class Draws {
  public:
   /// In [0, 1).
   double uniform() { return unit_interval(next()); }
-  double uniform(double low, double high) { return low + (high - low) * uniform(); }
+  double uniform(double low, double high) { return low + math::rounded_product(high - low, uniform()); }
   /// In [0, last].
   Index up_to(Index last) { return static_cast<Index>(next() % static_cast<std::uint64_t>(last + 1)); }
 
@@ -104,7 +105,7 @@ inline HostArray crop_any_window(const HostArray& image, const data::RandomResiz
   Draws draws;
   for (int attempt = 0; attempt < 10; ++attempt) {
     const double area = height * width * draws.uniform(options.scale[0], options.scale[1]);
-    const double ratio = std::exp(draws.uniform(std::log(options.ratio[0]), std::log(options.ratio[1])));
+    const double ratio = math::exp(draws.uniform(math::log(options.ratio[0]), math::log(options.ratio[1])));
     const double rows = std::round(std::sqrt(area / ratio));
     const double columns = std::round(std::sqrt(area * ratio));
     if (rows < 1 || rows > height || columns < 1 || columns > width) continue;

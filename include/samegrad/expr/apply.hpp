@@ -106,7 +106,8 @@ struct Literals {
     template <int k>                                                                                            \
     static constexpr bool scales = slopes[k].scales;                                                            \
     template <class V>                                                                                          \
-    SG_HOST_DEVICE SG_DETAIL_INLINE static V value(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {           \
+    SG_HOST_DEVICE SG_DETAIL_INLINE static V value(const V& a, [[maybe_unused]] const V& b,                     \
+                                                   [[maybe_unused]] const V& c) {                               \
       [[maybe_unused]] const Literals<V> K;                                                                     \
       return static_cast<V>(formula);                                                                           \
     }                                                                                                           \

@@ -5,7 +5,7 @@
 #include <concepts>
 #include <type_traits>
 
-#include "samegrad/backend/cpu/math.hpp"
+#include "samegrad/backend/portable/math.hpp"
 #include "samegrad/core/math.hpp"
 #include "samegrad/expr/lazy.hpp"
 
@@ -18,6 +18,7 @@ using math::exp;
 using math::fabs;
 using math::log;
 using math::log1p;
+using math::logistic;
 using math::pow;
 using math::sin;
 using math::sinh;
@@ -26,26 +27,26 @@ using math::tanh;
 
 /// `?:`, which a `Lazy` cannot overload.
 template <class Mask, class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V pick(Mask condition, V a, V b) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V pick(const Mask& condition, const V& a, const V& b) {
   return condition ? a : b;
 }
 
 /// The product, which is zero if either factor is, even beside NaN or infinity.
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V guarded(V a, V b) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V guarded(const V& a, const V& b) {
   return a == 0 || b == 0 ? V{} : a * b;
 }
 
 /// a - b, and zero for two infinities that are equal.
 SG_DETAIL_ANY_CALLEE
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V difference(V a, V b) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V difference(const V& a, const V& b) {
   return pick(a == b && fabs(a) == splat<V>(__builtin_huge_val()), V{}, a - b);
 }
 
 /// Signed integers as unsigned ones, whose arithmetic wraps as PyTorch's does.
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE auto wrapping(V x) {
+SG_HOST_DEVICE SG_DETAIL_INLINE auto wrapping(const V& x) {
   if constexpr (std::signed_integral<V>) {
     return static_cast<std::make_unsigned_t<V>>(x);
   } else {
@@ -54,7 +55,7 @@ SG_HOST_DEVICE SG_DETAIL_INLINE auto wrapping(V x) {
 }
 
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V magnitude(V x) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V magnitude(const V& x) {
   if constexpr (std::integral<V>) {
     return x > 0 || std::unsigned_integral<V> ? x : static_cast<V>(-wrapping(x));
   } else {
@@ -64,32 +65,23 @@ SG_HOST_DEVICE SG_DETAIL_INLINE V magnitude(V x) {
 
 /// NaN wins.
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V larger(V a, V b) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V larger(const V& a, const V& b) {
   return b != b ? b : a < b ? b : a;
 }
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V smaller(V a, V b) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V smaller(const V& a, const V& b) {
   return b != b ? b : b < a ? b : a;
-}
-
-template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V logistic(V x) {
-  if constexpr (math::FloatVector<V>) {
-    return math::logistic(x);
-  } else {
-    return 1 / (1 + math::exp(-x));
-  }
 }
 
 /// log(1 + exp(x)), without overflow.
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V log1p_exp(V x) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V log1p_exp(const V& x) {
   return larger(x, V{}) + math::log1p(math::exp(-math::fabs(x)));
 }
 
 /// x / (x^2 + y^2), even where the squares do not fit; 0 at the origin.
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V over_squared_length(V x, V y) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V over_squared_length(const V& x, const V& y) {
   const V size = math::binade(larger(math::fabs(x), math::fabs(y)));
   const V unit = size > 0 && size < splat<V>(__builtin_huge_val()) ? size : splat<V>(1);
   const V u = x / unit;
@@ -99,7 +91,7 @@ SG_HOST_DEVICE SG_DETAIL_INLINE V over_squared_length(V x, V y) {
 
 /// `exponent` is the same in all lanes, and the usual ones need no call.
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V uniform_power(V x, V exponent) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V uniform_power(const V& x, const V& exponent) {
   const auto twice = 2 * math::first_lane(exponent);
   if (twice == 4) return x * x;
   if (twice == 2) return x;
@@ -113,7 +105,7 @@ SG_HOST_DEVICE SG_DETAIL_INLINE V uniform_power(V x, V exponent) {
 
 /// With the sign of `b`, as in Python. An integer `b` is not zero.
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V floored_remainder(V a, V b) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V floored_remainder(const V& a, const V& b) {
   if constexpr (std::unsigned_integral<V>) {
     return static_cast<V>(a % b);
   } else if constexpr (std::integral<V>) {
@@ -126,7 +118,7 @@ SG_HOST_DEVICE SG_DETAIL_INLINE V floored_remainder(V a, V b) {
 }
 
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V floored_quotient(V a, V b) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V floored_quotient(const V& a, const V& b) {
   if constexpr (std::unsigned_integral<V>) {
     return static_cast<V>(a / b);
   } else if constexpr (std::integral<V>) {
@@ -141,24 +133,24 @@ SG_HOST_DEVICE SG_DETAIL_INLINE V floored_quotient(V a, V b) {
 /// The standard normal distribution function, and its density.
 SG_DETAIL_ANY_CALLEE
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V normal_cdf(V x) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V normal_cdf(const V& x) {
   return splat<V>(0.5) * (1 + erf(x * splat<V>(0.70710678118654752440)));
 }
 SG_DETAIL_ANY_CALLEE
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V normal_pdf(V x) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V normal_pdf(const V& x) {
   return splat<V>(0.39894228040143267794) * exp(splat<V>(-0.5) * x * x);
 }
 
 /// The approximation of `normal_cdf` by Hendrycks and Gimpel (2016), and its derivative.
 SG_DETAIL_ANY_CALLEE
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V approximate_cdf(V x) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V approximate_cdf(const V& x) {
   return logistic(splat<V>(1.59576912160573071176) * x * (1 + splat<V>(0.044715) * x * x));
 }
 SG_DETAIL_ANY_CALLEE
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V approximate_pdf(V x) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V approximate_pdf(const V& x) {
   const V cdf = approximate_cdf(x);
   const V bell = cdf * (1 - cdf);
   return pick(bell == 0, bell, bell * splat<V>(1.59576912160573071176) * (1 + splat<V>(3 * 0.044715) * x * x));

@@ -78,7 +78,7 @@ struct Input : Absent {
     v[n] = in[i];
   }
   template <int i, int n, class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE static void backward(const V* /*v*/, V g, V* out) {
+  SG_HOST_DEVICE SG_DETAIL_INLINE static void backward(const V* /*v*/, const V& g, V* out) {
     out[i] = g;
   }
 };
@@ -86,7 +86,7 @@ struct Input : Absent {
 /// The gradient of argument k of `F`. An incoming zero gives zero, so that a branch not taken cannot make NaN.
 /// That test is not part of the function, and must not be differentiated: see `derivatives/functions.hpp`.
 template <class F, int k, class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V chain(V g, V y, V a, V b, V c) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V chain(const V& g, const V& y, const V& a, const V& b, const V& c) {
   const V gradient = F::template gradient<k>(g, y, a, b, c);
   if constexpr (F::template scales<k>) {
     return g == 0 ? g : gradient;
@@ -156,7 +156,7 @@ struct Apply {
   }
 
   template <int i, int n, class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE static void backward(const V* v, V g, V* out) {
+  SG_HOST_DEVICE SG_DETAIL_INLINE static void backward(const V* v, const V& g, V* out) {
     const V y = v[n];
     const V a = v[n + 1];
     const V b = v[n + second];

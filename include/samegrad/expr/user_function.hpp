@@ -69,10 +69,11 @@ struct UserFunction {
 
   /// The value if k is -1, and otherwise the derivative by argument k. The user's code sees only scalars.
   template <int k, class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE static V call(V a, V b, V c) {
+  SG_HOST_DEVICE SG_DETAIL_INLINE static V call(const V& a, const V& b, const V& c) {
     if constexpr (!Number<V>) {
-      for (unsigned i = 0; i < sizeof(V) / sizeof(Lane<V>); ++i) a[i] = call<k, Lane<V>>(a[i], b[i], c[i]);
-      return a;
+      V y;
+      for (unsigned i = 0; i < sizeof(V) / sizeof(Lane<V>); ++i) y[i] = call<k, Lane<V>>(a[i], b[i], c[i]);
+      return y;
     } else if constexpr (arity == 1) {
       return call_user<k>(a);
     } else if constexpr (arity == 2) {
@@ -94,11 +95,11 @@ struct UserFunction {
   }
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE static V value(V a, V b, V c) {
+  SG_HOST_DEVICE SG_DETAIL_INLINE static V value(const V& a, const V& b, const V& c) {
     return call<-1>(a, b, c);
   }
   template <int k, class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE static V gradient(V g, V /*y*/, V a, V b, V c) {
+  SG_HOST_DEVICE SG_DETAIL_INLINE static V gradient(const V& g, const V& /*y*/, const V& a, const V& b, const V& c) {
     return g * call<k>(a, b, c);
   }
 };

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <cstdint>
 #include <numbers>
-#include <numeric>
 #include <vector>
 
 #include "samegrad/ops/arguments.hpp"
@@ -32,7 +31,7 @@ inline double calculate_gain(Nonlinearity nonlinearity, double negative_slope = 
   switch (nonlinearity) {
     case Nonlinearity::tanh: return 5.0 / 3;
     case Nonlinearity::relu: return std::numbers::sqrt2;
-    case Nonlinearity::leaky_relu: return std::sqrt(2 / (1 + negative_slope * negative_slope));
+    case Nonlinearity::leaky_relu: return std::sqrt(2 / (1 + detail::math::rounded_product(negative_slope, negative_slope)));
     case Nonlinearity::selu: return 0.75;
     default: return 1;
   }
@@ -62,15 +61,15 @@ inline double kaiming_deviation(const char* op, const Shape& shape, const nn::in
   return calculate_gain(options.nonlinearity, options.a) / std::sqrt(fan_of(op, shape, options.mode));
 }
 
-SG_HOST_DEVICE inline double normal_probability(double z) { return std::erfc(-z * 0.7071067811865476) / 2; }
+SG_HOST_DEVICE inline double normal_probability(double z) { return math::erfc(-z * 0.7071067811865476) / 2; }
 
 /// Its inverse: Abramowitz and Stegun's 26.2.22, refined by Halley's method.
 SG_HOST_DEVICE inline double normal_quantile(double p) {
   const double tail = std::fmax(std::fmin(p, 1 - p), 1e-300);
-  const double t = std::sqrt(-2 * std::log(tail));
+  const double t = std::sqrt(-2 * math::log(tail));
   double z = (2.30753 + 0.27061 * t) / (1 + t * (0.99229 + 0.04481 * t)) - t;
   for (int i = 0; i < 2; ++i) {
-    const double step = (normal_probability(z) - tail) * 2.5066282746310002 * std::exp(z * z / 2);
+    const double step = (normal_probability(z) - tail) * 2.5066282746310002 * math::exp(z * z / 2);
     z -= step / (1 + z * step / 2);
   }
   return p > 0.5 ? -z : z;
@@ -95,15 +94,20 @@ struct TruncatedNormalDistribution {
 };
 
 /// Gram and Schmidt's process on rows of `length`. A second pass removes what rounding left in the first.
-inline void orthonormalise(std::vector<double>& rows, Index length, double gain) {
+SG_DETAIL_UNFUSED_KERNEL inline void orthonormalise(std::vector<double>& rows, Index length, double gain) {
+  const auto dot = [&](auto a, auto b) {
+    double sum = 0;
+    for (Index i = 0; i < length; ++i) sum += a[i] * b[i];
+    return sum;
+  };
   for (auto row = rows.begin(); row != rows.end(); row += length) {
     for (int pass = 0; pass < 2; ++pass) {
       for (auto earlier = rows.begin(); earlier != row; earlier += length) {
-        const double overlap = std::inner_product(row, row + length, earlier, 0.0);
+        const double overlap = dot(row, earlier);
         for (Index i = 0; i < length; ++i) row[i] -= overlap * earlier[i];
       }
     }
-    const double norm = std::sqrt(std::inner_product(row, row + length, row, 0.0));
+    const double norm = std::sqrt(dot(row, row));
     for (Index i = 0; i < length; ++i) row[i] /= norm;
   }
   for (double& value : rows) value *= gain;

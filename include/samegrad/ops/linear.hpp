@@ -36,12 +36,12 @@ SG_DETAIL_OUTLINE Array affine(const char* op, const Array& x, const Array& w, b
 
 /// dy^T x, laid out as `weight` is. If they were f16 before they were widened, a GPU may multiply them as TF32.
 template <class T, class D>
-Array linear_weight_gradient(const char* op, const Array& dy, const Array& x, const Form& weight,
+Array linear_weight_gradient(const char* op, const Array& dy, const Array& x, const Form& weight, bool summed = false,
                              bool was_f16 = false) {
   const int axis = axis_apart_from(dy, dy.rank() - 1);
   if constexpr (std::same_as<T, f16>) {
     if (axis >= 0) {
-      return linear_weight_gradient<float, D>(op, widened_array(dy), widened_array(x), weight, true);
+      return linear_weight_gradient<float, D>(op, widened_array(dy), widened_array(x), weight, summed, true);
     }
   }
   const auto kernel = [&](const Shard& shard) {
@@ -50,8 +50,8 @@ Array linear_weight_gradient(const char* op, const Array& dy, const Array& x, co
     multiply<T>(Exec<D>{shard.device}, 1, grad.shape[1], in.shape[1], in.shape[0], transposed(matrix_operand<T>(grad)),
                 matrix_operand<T>(in), matrix_operand<T>(shard.out()), nullptr, was_f16);
   };
-  return over_rows(op, {rows(dy, axis), rows(x, axis)}, new_partial(dy.kind, weight.shape).in_order(weight.order()),
-                   kernel);
+  return over_rows(op, {rows(dy, axis), rows(x, axis)},
+                   new_gradient(dy.kind, weight.shape, summed).in_order(weight.order()), kernel);
 }
 
 /// Of an input, a weight [out, in] and an optional bias.
@@ -69,7 +69,8 @@ struct Affine : Op {
 
   void backward(Backward& pass) const {
     const Array& dy = pass.grad();
-    if (pass.needs(1)) pass.send(1, by_second(dy, pass.saved(0), pass.form(1)));
+    if (pass.needs(1))
+      pass.send(1, linear_weight_gradient<T, D>(name, dy, pass.saved(0), pass.form(1), pass.takes_sum(1)));
     pass.send(2, dy);
     if (pass.needs(0)) pass.send(0, by_first(dy, pass.saved(1), pass.form(0)));
   }

@@ -12,7 +12,7 @@ namespace detail::fn {
 /// The slope of the smooth L1 loss at the difference `d`.
 SG_DETAIL_ANY_CALLEE
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V ramp(V d, V width) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V ramp(const V& d, const V& width) {
   return pick(d >= width && d > 0, splat<V>(1),
               pick(d <= -width && d < 0, splat<V>(-1), pick(width > 0, d / width, V{})));
 }
@@ -20,7 +20,7 @@ SG_HOST_DEVICE SG_DETAIL_INLINE V ramp(V d, V width) {
 /// `d`, kept within `limit` of zero. As in PyTorch, on the limit it is a constant.
 SG_DETAIL_ANY_CALLEE
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V limited(V d, V limit) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V limited(const V& d, const V& limit) {
   return pick(d >= limit, limit, pick(d <= -limit, -limit, d));
 }
 

@@ -78,8 +78,8 @@ struct LossSettings {
   bool has_parameters;
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE V weigh(V value, [[maybe_unused]] const V* optional) const {
-    if constexpr (weighted) value = has_weights ? value * optional[0] : value;
+  SG_HOST_DEVICE SG_DETAIL_INLINE V weigh(const V& value, [[maybe_unused]] const V* optional) const {
+    if constexpr (weighted) return has_weights ? value * optional[0] : value;
     return value;
   }
   template <class V>

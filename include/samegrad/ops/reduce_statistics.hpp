@@ -63,7 +63,7 @@ Tensor<T, D> unit_for_powers(const char* op, const Tensor<T, D>& x, const Reduce
   const Array& a = array_of(x);
   const Array size = p > 0 ? fold_extremes<true, T, D, MagnitudeFunctor<T>>(op, a, plan)
                            : fold_extremes<false, T, D, MagnitudeFunctor<T>>(op, a, plan);
-  const double most = std::exp2(std::numeric_limits<T>::max_exponent * std::min(0.625 / std::abs(p), 0.99));
+  const double most = math::pow(2., std::numeric_limits<T>::max_exponent * std::min(0.625 / std::abs(p), 0.99));
   return expression<fn::unit_fn>(wrap<T, D>(size), 1 / most, most);
 }
 

@@ -122,7 +122,8 @@ SG_DETAIL_OUTLINE Array take_array(const Pick& pick, const Array& source, const 
 
 /// A table of `shape`. If picks of several shards can meet in it, the result is partial.
 template <class T, class D>
-SG_DETAIL_OUTLINE Array sum_array(const Pick& pick, const Array& source, const Array& index, const Shape& shape) {
+SG_DETAIL_OUTLINE Array sum_array(const Pick& pick, const Array& source, const Array& index, const Shape& shape,
+                                  bool summed = false) {
   const int axis = source.is_split() ? source.axis : pick.axis_from(index);
   const int table_axis = pick.table_axis(axis, index);
   if constexpr (std::same_as<T, f16>) {
@@ -130,7 +131,8 @@ SG_DETAIL_OUTLINE Array sum_array(const Pick& pick, const Array& source, const A
   }
   const Shape order = pick.order(source, index, shape.rank());
   const Array picks = dense(source, pick.order(source, index, source.rank()));
-  const RowOutput output = table_axis >= 0 ? new_rows(picks.kind, shape, table_axis) : new_partial(picks.kind, shape);
+  const RowOutput output =
+      table_axis >= 0 ? new_rows(picks.kind, shape, table_axis) : new_gradient(picks.kind, shape, summed);
   const auto kernel = [&](const Shard& shard) {
     sum_picks(Exec<D>{shard.device}, pick.lookup(shard.out().shape, order, shard.in(1).shape), pick.skipped,
               shard.in(1).data<std::int64_t>(), shard.in(0).data<T>(), shard.out().data<T>());
@@ -152,6 +154,10 @@ struct Indexing : Op {
   }
   Array transpose(const Array& g, const Form& input, const Array& index) const {
     return sums ? taken(g, index) : sum_array<T, D>(pick, g, index, input.shape);
+  }
+  void backward(Backward& pass) const requires(!sums) {
+    if (pass.needs(0))
+      pass.send(0, sum_array<T, D>(pick, pass.grad(), pass.saved(0), pass.form(0).shape, pass.takes_sum(0)));
   }
 
   /// To every derivative, the row that is skipped is a constant.

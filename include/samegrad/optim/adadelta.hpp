@@ -39,7 +39,7 @@ struct AdadeltaRule {
   SG_HOST_DEVICE AdadeltaRule(const Options& o, std::int64_t /*step*/) : average(o.rho), lr(T(o.lr)), eps(T(o.eps)) {}
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, V grad, V* s) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, const V& grad, V* s) const {
     const V delta = math::sqrt(s[1] + eps) / math::sqrt(average(s[0], grad * grad) + eps) * grad;
     average(s[1], delta * delta);
     param -= lr * delta;

@@ -57,7 +57,7 @@ struct AdafactorRule {
       : rate(-larger_of(-o.lr, -1 / math::sqrt(static_cast<double>(step)))), least_size(o.eps.second), most_rms(o.d) {}
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE V direction(V /*param*/, V grad, V* /*state*/) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE V direction(const V& /*param*/, const V& grad, V* /*state*/) const {
     return grad;
   }
 

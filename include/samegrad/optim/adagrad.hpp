@@ -42,7 +42,7 @@ struct AdagradRule {
         eps(T(o.eps)) {}
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, V grad, V* s) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, const V& grad, V* s) const {
     s[0] += initial + grad * grad;
     param -= lr * grad / (math::sqrt(s[0]) + eps);
   }

@@ -62,7 +62,7 @@ struct AdamFamily {
         eps(T(o.eps)) {}
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, V grad, V* s) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, const V& grad, V* s) const {
     s[2] = larger_of(s[2], second(s[1], grad * grad));  // without amsgrad, s[2] reads as zero
     param -= step_size * first(s[0], grad) / (math::sqrt(s[2]) * correction + eps);
   }

@@ -40,7 +40,7 @@ struct AdamaxRule {
         eps(T(o.eps)) {}
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, V grad, V* s) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, const V& grad, V* s) const {
     s[1] = larger_of<V>(beta2 * s[1], math::fabs(grad) + eps);
     param -= step_size * first(s[0], grad) / s[1];
   }

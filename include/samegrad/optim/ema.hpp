@@ -32,7 +32,7 @@ struct AveragePass {
   template <class V>
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V* values, V* /*totals*/) const {
     // A value that does not change stays exact, even the -inf of a mask.
-    const V moved = values[0] + weight * (values[1] - values[0]);
+    const V moved = flushed(values[0] + weight * (values[1] - values[0]));
     values[0] = weight == 1 ? values[1] : (values[0] == values[1] ? values[1] : moved);
   }
 };

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "samegrad/backend/portable/math.hpp"
 #include "samegrad/core/multi_tensor.hpp"
 #include "samegrad/tensor/tensor.hpp"
 
@@ -34,14 +35,22 @@ struct Factor {
       : coarse(W(factor < 0x1p-64 ? 0x1p-64 : 1)), fine(W(factor < 0x1p-64 ? factor * 0x1p64 : factor)) {}
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE V times(V x) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE V times(const V& x) const {
     return x * coarse * fine;
   }
 };
 
+/// Zero for a subnormal, which state that decays would otherwise become. Arithmetic on one can cost a hundred cycles,
+/// and processors do not agree on the edge of their own mode for this.
+template <class V>
+SG_HOST_DEVICE SG_DETAIL_INLINE V flushed(const V& x) {
+  constexpr auto least = static_cast<Lane<V>>(sizeof(Lane<V>) == 4 ? 0x1p-126 : 0x1p-1022);
+  return math::fabs(x) < least ? V{} : x;
+}
+
 /// Keeps NaN.
 template <class V, class W>
-SG_HOST_DEVICE SG_DETAIL_INLINE V limited(V x, W limit) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V limited(const V& x, W limit) {
   return x > limit ? splat<V>(limit) : (x < -limit ? splat<V>(-limit) : x);
 }
 

@@ -118,7 +118,7 @@ SG_DETAIL_OUTLINE Measurement measure(std::span<const NamedTensor> parameters, c
   // Shrinking takes this many bits out of a sum: more than the square of the largest value needs.
   using W = Wide<T>;
   constexpr double bits = 1.5 * std::numeric_limits<W>::max_exponent;
-  const PowerSum<W> sum{W(clip.norm_type), W(std::exp2(-std::floor(bits / std::max(clip.norm_type, 2.0))))};
+  const PowerSum<W> sum{W(clip.norm_type), W(std::ldexp(1, -static_cast<int>(bits / std::max(clip.norm_type, 2.0))))};
   constexpr std::size_t pair = 2 * sizeof(double);
   const DeviceValue<double> totals(kind, home, (parameters.size() + 1) * pair);
   Index count = 0;

@@ -45,7 +45,7 @@ struct LambRule {
         lr(o.lr) {}
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE V direction(V param, V grad, V* s) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE V direction(const V& param, const V& grad, V* s) const {
     const V spread = math::sqrt(second(s[1], grad * grad)) * second_correction + eps;
     return first(s[0], grad) * first_correction / spread + weight_decay * param;
   }

@@ -22,7 +22,7 @@ struct Probe {
 };
 
 /// Where in [low, high] the cubic through two probes is least.
-inline double cubic_minimum(const Probe& a, const Probe& b, double low, double high) {
+SG_DETAIL_UNFUSED inline double cubic_minimum(const Probe& a, const Probe& b, double low, double high) {
   const auto& [near, far] = a.distance <= b.distance ? std::tie(a, b) : std::tie(b, a);
   const double d1 = a.slope + b.slope - 3 * (a.loss - b.loss) / (a.distance - b.distance);
   const double d2 = std::sqrt(d1 * d1 - a.slope * b.slope);
@@ -31,8 +31,8 @@ inline double cubic_minimum(const Probe& a, const Probe& b, double low, double h
 }
 
 /// Tries `distance` first, and then at most `budget` more points. It gives up on a bracket narrower than `resolution`.
-inline Probe strong_wolfe(FunctionRef<Probe(double)> probe, const Probe& start, double distance, double resolution,
-                          std::int64_t budget) {
+SG_DETAIL_UNFUSED_KERNEL inline Probe strong_wolfe(FunctionRef<Probe(double)> probe, const Probe& start,
+                                                   double distance, double resolution, std::int64_t budget) {
   const auto too_high = [&](const Probe& p) { return !(p.loss <= start.loss + 1e-4 * p.distance * start.slope); };
   const auto flat = [&](const Probe& p) { return std::abs(p.slope) <= -0.9 * start.slope; };
 

@@ -37,7 +37,7 @@ struct LionRule {
       : first(o.betas.first), second(o.betas.second), lr(T(o.lr)) {}
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, V grad, V* s) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, const V& grad, V* s) const {
     V blend = s[0];
     first(blend, grad);
     param -= blend > 0 ? splat<V>(lr) : (blend < 0 ? splat<V>(-lr) : blend);  // zero and NaN are their own sign

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "samegrad/core/math.hpp"
+#include "samegrad/backend/portable/math.hpp"
 
 namespace samegrad::detail {
 
@@ -17,7 +17,7 @@ struct MovingAverage {
 
   /// Folds `value` into `average` and returns that.
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE V operator()(V& average, V value) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE V operator()(V& average, const V& value) const {
     average = decay * average + weight * value;
     return average;
   }
@@ -30,7 +30,7 @@ SG_HOST_DEVICE inline double bias_correction(double decay, std::int64_t step) {
 
 /// NaN in `b` propagates.
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V larger_of(V a, V b) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V larger_of(const V& a, const V& b) {
   return a > b ? a : b;
 }
 

@@ -71,7 +71,7 @@ struct MuonRule {
       : average(o.momentum), nesterov(o.nesterov), lr(o.lr) {}
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE V direction(V /*param*/, V grad, V* s) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE V direction(const V& /*param*/, const V& grad, V* s) const {
     V momentum = average(s[0], grad);
     return nesterov ? average(momentum, grad) : momentum;
   }

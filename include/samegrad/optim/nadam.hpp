@@ -56,7 +56,7 @@ struct NAdamRule {
   }
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, V grad, V* s) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, const V& grad, V* s) const {
     const V spread = math::sqrt(second(s[1], grad * grad)) * correction + eps;
     param -= (grad_step * grad + average_step * first(s[0], grad)) / spread;
   }

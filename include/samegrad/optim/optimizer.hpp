@@ -125,15 +125,7 @@ class TypedRuleState final : public RuleState {
 
 namespace optim {
 
-/// For update rules: these take one number or a SIMD vector, on either back end.
-namespace math {
-using detail::math::exp;
-using detail::math::fabs;
-using detail::math::log;
-using detail::math::pow;
-using detail::math::sqrt;
-using detail::math::tanh;
-}  // namespace math
+namespace math = samegrad::math;
 
 /// Trains tensors of type `Tensor<T, D>` by an update rule, in one pass over all of them. `docs/optimizers.md` says
 /// what a rule is made of. For 16-bit tensors the rule runs in float, on master copies.
@@ -224,12 +216,14 @@ Result make_optimizer(const X& parameters, const typename Result::Options& optio
 }  // namespace samegrad
 
 // Defines `optim::Name<P, D>` from `detail::NameRule`. `P` is a dtype or a precision policy.
-#define SG_DETAIL_NAMED_OPTIMIZER(Name)                             \
-  namespace optim {                                                 \
-  template <class P, class D = Cpu>                                 \
-  class Name : public Optimizer<detail::Name##Rule, Weight<P>, D> { \
-   public:                                                          \
-    using Optimizer<detail::Name##Rule, Weight<P>, D>::Optimizer;   \
-  };                                                                \
-  SG_DETAIL_OPTIMIZER_GUIDES(Name)                                  \
+#define SG_DETAIL_NAMED_OPTIMIZER(Name)                                        \
+  template <class T>                                                           \
+  inline constexpr bool detail::is_library_rule<detail::Name##Rule<T>> = true; \
+  namespace optim {                                                            \
+  template <class P, class D = Cpu>                                            \
+  class Name : public Optimizer<detail::Name##Rule, Weight<P>, D> {            \
+   public:                                                                     \
+    using Optimizer<detail::Name##Rule, Weight<P>, D>::Optimizer;              \
+  };                                                                           \
+  SG_DETAIL_OPTIMIZER_GUIDES(Name)                                             \
   }

@@ -47,7 +47,7 @@ struct RAdamRule {
   }
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, V grad, V* s) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, const V& grad, V* s) const {
     const V change = step_size * first(s[0], grad);
     second(s[1], grad * grad);
     param -= adaptive ? change / (math::sqrt(s[1]) + eps) : change;

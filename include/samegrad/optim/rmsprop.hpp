@@ -46,7 +46,7 @@ struct RMSpropRule {
       : average(o.alpha), lr(T(o.lr)), eps(T(o.eps)), momentum(T(o.momentum)), centered(o.centered) {}
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, V grad, V* s) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, const V& grad, V* s) const {
     V variance = average(s[0], grad * grad);
     if (centered) {
       // Under a steady gradient, rounding can take the difference below zero.

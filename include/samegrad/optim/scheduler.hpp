@@ -29,7 +29,8 @@ struct Scheduled {
 };
 
 inline Scheduled decayed(double initial, double factor, double floor = 0) {
-  return {factor == 1 ? initial : floor + (initial - floor) * factor, std::nullopt, true, factor, floor};
+  return {factor == 1 ? initial : floor + math::rounded_product(initial - floor, factor), std::nullopt, true, factor,
+          floor};
 }
 
 using RateSchedule = std::function<Scheduled(std::int64_t step, std::size_t group, double initial_lr)>;
@@ -202,8 +203,9 @@ class LRScheduler {
         const detail::Scheduled before =
             position == 0 ? detail::Scheduled{initial} : schedule_(position - 1, g, initial);
         if (current != before.lr) {
-          next.lr = before.factor == 0 ? current + (next.lr - before.lr)
-                                       : next.floor + (current - next.floor) * (next.factor / before.factor);
+          next.lr = before.factor == 0
+                        ? current + (next.lr - before.lr)
+                        : next.floor + detail::math::rounded_product(current - next.floor, next.factor / before.factor);
         }
       }
       const auto& group = optimizer_->groups[g];

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "samegrad/backend/portable/math.hpp"
 #include "samegrad/optim/scheduler.hpp"
 
 namespace samegrad {
@@ -22,7 +23,7 @@ inline double checked_count(const char* op, const char* name, std::int64_t count
 }
 
 /// Falls from 1 to 0 as `share` goes from 0 to 1.
-inline double half_cosine(double share) { return (1 + std::cos(std::numbers::pi * share)) / 2; }
+inline double half_cosine(double share) { return (1 + math::cos(std::numbers::pi * share)) / 2; }
 
 /// The schedule `floor + (initial - floor) * factor(step)`.
 template <class F>
@@ -32,6 +33,24 @@ RateSchedule decay_by(F factor, double floor = 0) {
   };
 }
 
+/// A user's function of the step, compiled so that its products and sums are not fused.
+class UserFactor {
+ public:
+  template <std::invocable<std::int64_t> F>
+  UserFactor(F function)  // NOLINT(google-explicit-constructor)
+      : call_([function](std::int64_t step) mutable { return unfused(function, step); }) {}
+
+  double operator()(std::int64_t step) const { return call_(step); }
+
+ private:
+  template <class F>
+  SG_DETAIL_UNFUSED_KERNEL static double unfused(F& function, std::int64_t step) {
+    return static_cast<double>(function(step));
+  }
+
+  std::function<double(std::int64_t)> call_;
+};
+
 /// One value for all groups, or one for each.
 template <class X>
 class PerGroup {
@@ -40,7 +59,8 @@ class PerGroup {
   template <std::convertible_to<X> Y>
   PerGroup(Y value) : values_{X(std::move(value))} {}
   PerGroup(std::initializer_list<X> values) : values_(values) {}
-  PerGroup(std::vector<X> values) : values_(std::move(values)) {}
+  template <std::convertible_to<X> Y>
+  PerGroup(const std::vector<Y>& values) : values_(values.begin(), values.end()) {}
   // NOLINTEND(google-explicit-constructor)
 
   const X& at(const char* op, std::size_t group) const {
@@ -71,7 +91,7 @@ class StepLR final : public LRScheduler {
       : LRScheduler(name, optimizer,
                     detail::decay_by([size = detail::checked_count(name, "step_size", step_size),
                                       rate = detail::checked(name, "gamma", gamma)](double step) {
-                      return std::pow(rate, std::floor(step / size));
+                      return math::pow(rate, std::floor(step / size));
                     })) {}
 
  private:
@@ -103,7 +123,7 @@ class ExponentialLR final : public LRScheduler {
  public:
   ExponentialLR(OptimizerBase& optimizer, double gamma)
       : LRScheduler(name, optimizer, detail::decay_by([rate = detail::checked(name, "gamma", gamma)](double step) {
-                      return std::pow(rate, step);
+                      return math::pow(rate, step);
                     })) {}
 
  private:
@@ -132,7 +152,7 @@ class LinearLR final : public LRScheduler {
                     detail::decay_by([from = detail::checked(name, "start_factor", start_factor, detail::up_to_one),
                                       to = detail::checked(name, "end_factor", end_factor, detail::up_to_one),
                                       end = detail::checked_count(name, "total_iters", total_iters)](double step) {
-                      return std::lerp(from, to, std::min(step / end, 1.0));
+                      return detail::math::lerp(from, to, std::min(step / end, 1.0));
                     })) {}
 
  private:
@@ -146,7 +166,7 @@ class PolynomialLR final : public LRScheduler {
       : LRScheduler(name, optimizer,
                     detail::decay_by([end = detail::checked_count(name, "total_iters", total_iters),
                                       exponent = detail::checked(name, "power", power)](double step) {
-                      return std::pow(1 - std::min(step / end, 1.0), exponent);
+                      return math::pow(1 - std::min(step / end, 1.0), exponent);
                     })) {}
 
  private:
@@ -183,7 +203,8 @@ class CosineAnnealingWarmRestarts final : public LRScheduler {
       double period = first;
       double into = growth == 1 ? std::fmod(static_cast<double>(step), period) : static_cast<double>(step);
       while (into >= period) into -= std::exchange(period, period * growth);
-      return detail::Scheduled{floor + (initial - floor) * detail::half_cosine(into / period)};
+      return detail::Scheduled{floor +
+                               detail::math::rounded_product(initial - floor, detail::half_cosine(into / period))};
     };
   }
 };
@@ -221,7 +242,10 @@ class OneCycleLR final : public LRScheduler {
   };
 
   static detail::RateSchedule make(const detail::PerGroup<double>& max_lr, double total, const OneCycleOptions& o) {
-    const double peak = detail::checked(name, "pct_start", o.pct_start, {0, o.three_phase ? 0.5 : 1, true}) * total - 1;
+    const double peak =
+        detail::math::rounded_product(
+            detail::checked(name, "pct_start", o.pct_start, {0, o.three_phase ? 0.5 : 1, true}), total) -
+        1;
     const double start = 1 / detail::checked(name, "div_factor", o.div_factor, detail::positive);
     const double end = start / detail::checked(name, "final_div_factor", o.final_div_factor, detail::positive);
     const double low = detail::checked(name, "base_momentum", o.base_momentum, detail::below_one);
@@ -240,8 +264,8 @@ class OneCycleLR final : public LRScheduler {
       double done = to.step == from.step ? 1 : (step - from.step) / (to.step - from.step);
       // The call after the last step of training lands past the end, where a line could go below zero.
       done = o.anneal_strategy == Anneal::cos ? 1 - detail::half_cosine(done) : std::min(done, 1.0);
-      detail::Scheduled value{max_lr.at(name, group) * std::lerp(from.share, to.share, done)};
-      if (o.cycle_momentum) value.momentum = std::lerp(from.momentum, to.momentum, done);
+      detail::Scheduled value{max_lr.at(name, group) * detail::math::lerp(from.share, to.share, done)};
+      if (o.cycle_momentum) value.momentum = detail::math::lerp(from.momentum, to.momentum, done);
       return value;
     };
   }
@@ -250,7 +274,7 @@ class OneCycleLR final : public LRScheduler {
 /// Multiplies the initial rate by `factor(step)`: one function, or one for each group.
 class LambdaLR final : public LRScheduler {
  public:
-  LambdaLR(OptimizerBase& optimizer, const detail::PerGroup<std::function<double(std::int64_t)>>& factor)
+  LambdaLR(OptimizerBase& optimizer, const detail::PerGroup<detail::UserFactor>& factor)
       : LRScheduler(name, optimizer,
                     [each = factor.checked_for(name, optimizer)](std::int64_t step, std::size_t group, double initial) {
                       return detail::Scheduled{initial * each.at(name, group)(step)};

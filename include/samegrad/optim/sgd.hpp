@@ -48,7 +48,7 @@ struct SgdRule {
         nesterov(o.nesterov) {}
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, V grad, V* s) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, const V& grad, V* s) const {
     s[0] = momentum * s[0] + weight * grad;
     param -= lr * (nesterov ? grad + momentum * s[0] : s[0]);
   }

@@ -59,6 +59,9 @@ concept HasDecoupling = requires(Options options) {
 template <class Rule>
 concept DecaysItself = Rule::decays_itself;
 
+template <class Rule>
+inline constexpr bool is_library_rule = false;
+
 /// The gradient transform: unscales, clips by norm, changes sign to maximise, and clips by value.
 template <class W>
 struct GradientTransform {
@@ -74,7 +77,7 @@ struct GradientTransform {
   }
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE V operator()(V grad) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE V operator()(const V& grad) const {
     return changes ? limited(factor.times(grad), limit) : grad;
   }
 };
@@ -102,7 +105,7 @@ struct WeightDecay {
   }
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE V shrunk(V weight) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE V shrunk(const V& weight) const {
     if (dither != 0) return weight - (lost * weight + dither * math::binade(weight));
     return lost != 0 ? weight - lost * weight : weight;
   }
@@ -160,6 +163,8 @@ struct UpdatePass {
   static constexpr int totals = 0;
   static constexpr bool simd = !requires { &Rule::operator(); };  // a call operator that is no template takes scalars
 
+  static constexpr bool calls_user = !is_library_rule<Rule>;
+
   struct Body : RuleSlot<Rule, W> {
     SG_HOST_DEVICE bool skips() const { return this->counters.skipped; }
 
@@ -172,8 +177,15 @@ struct UpdatePass {
       } else {
         values[0] = this->decay.shrunk(values[0]);
         this->rule(values[0], grad, values + 2);
+        values[0] = flushed(values[0]);
         if constexpr (Half16<T>) values[last] = values[0];
       }
+      flush(values + 2, std::make_index_sequence<fused_states<Rule>>{});
+    }
+
+    template <class V, std::size_t... k>
+    SG_HOST_DEVICE SG_DETAIL_INLINE static void flush([[maybe_unused]] V* state, std::index_sequence<k...> /*all*/) {
+      ((state[k] = flushed(state[k])), ...);
     }
   };
 
@@ -267,7 +279,7 @@ struct MovePass {
     SG_HOST_DEVICE bool skips() const { return skipped; }
     template <class V>
     SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V* values, V* /*totals*/) const {
-      values[2] = values[0] = decay.shrunk(values[0]) - length * values[1];
+      values[2] = values[0] = flushed(decay.shrunk(values[0]) - length * values[1]);
     }
   };
 

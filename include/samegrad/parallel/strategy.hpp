@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "samegrad/backend/cpu/arithmetic.hpp"
 #include "samegrad/core/device.hpp"
 #include "samegrad/tensor/split/shard_engine.hpp"
 
@@ -58,7 +59,8 @@ template <Device D>
 Local(std::vector<D>) -> Local<D>;
 
 /// Cuts every batch into `shards` by its row numbers and adds their results in a fixed tree, so that the bits do not
-/// depend on the number of devices, threads or processes. At most `shards` devices have work.
+/// depend on the number of devices, threads or processes, nor on the CPU or the compiler. At most `shards` devices have
+/// work.
 struct Reproducible {
   int shards = 8;
 };
@@ -80,6 +82,7 @@ inline void configure(ParallelSettings& settings, parallel::Reproducible policy)
   if (policy.shards < 1 || policy.shards > max_devices) {
     fail("Reproducible", "the number of shards must be from 1 to ", max_devices, ", got ", policy.shards);
   }
+  cpu::check_arithmetic("Reproducible");
   settings.shards = policy.shards;
 }
 inline void configure(ParallelSettings& settings, parallel::PerShardBatchNorm) { settings.shard_statistics = true; }

@@ -86,6 +86,7 @@ Array run_on_rows(const char* op, const std::vector<RowArgument>& arguments, boo
   Array out = from_pieces(*lead, [&](int slot) {
     const int device = lead->group().slot(slot).device;
     std::vector<Array> parts;
+    parts.reserve(placed.size());
     for (const Array& a : placed)
       parts.push_back(a.is_split() ? a.piece(slot) : a.device == device ? a : copy_to(a, a.kind, device));
     const Array part = run(parts, device);

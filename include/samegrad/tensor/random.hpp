@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "samegrad/backend/portable/math.hpp"
 #include "samegrad/core/random.hpp"
 #include "samegrad/tensor/factories.hpp"
 
@@ -44,10 +45,10 @@ struct NormalDistribution {
   double deviation;
 
   SG_HOST_DEVICE void operator()(RandomBlock block, T* pair) const {
-    const double radius = deviation * std::sqrt(-2 * std::log(1 - unit_interval(block.wide(0))));
+    const double radius = deviation * std::sqrt(-2 * math::log(1 - unit_interval(block.wide(0))));
     const double angle = 6.283185307179586 * unit_interval(block.wide(1));
-    pair[0] = static_cast<T>(std::fma(radius, std::cos(angle), mean));
-    pair[1] = static_cast<T>(std::fma(radius, std::sin(angle), mean));
+    pair[0] = static_cast<T>(std::fma(radius, math::cos(angle), mean));
+    pair[1] = static_cast<T>(std::fma(radius, math::sin(angle), mean));
   }
 };
 

@@ -5,26 +5,22 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "samegrad/backend/cpu/simd.hpp"
-#include "samegrad/core/math.hpp"
+#include "samegrad/backend/cpu/instruction_set.hpp"
+#include "samegrad/backend/cpu/instructions.hpp"
 
 namespace samegrad::detail::cpu {
 
 template <class Format>
 Format format_of(Half<Format>);
 
-// Between 32-bit lanes and elements of one or two bytes. Left to itself, g++ goes by half vectors or by single lanes.
-
 template <int N, class T>
 SG_DETAIL_INLINE Vec<std::uint32_t, N> zero_extend(const T* from) {
   using Bits = Vec<std::uint32_t, N>;
   using Shorts = Vec<std::uint16_t, N>;
-#if defined(__AVX2__) && !defined(__clang__)
+#if defined(SG_DETAIL_X86) && !defined(__clang__)
   if constexpr (N >= 8) {
     Bits bits;
-    using Memory = const std::byte[N * sizeof(T)];
-    if constexpr (sizeof(T) == 1) asm("vpmovzxbd %1, %0" : "=v"(bits) : "m"(*reinterpret_cast<Memory*>(from)));
-    if constexpr (sizeof(T) == 2) asm("vpmovzxwd %1, %0" : "=v"(bits) : "m"(*reinterpret_cast<Memory*>(from)));
+    x86::zero_extend(bits, from);
     return bits;
   }
 #endif
@@ -37,15 +33,9 @@ SG_DETAIL_INLINE Vec<std::uint32_t, N> zero_extend(const T* from) {
 
 /// The values fit `T`.
 template <int N, class T>
-SG_DETAIL_INLINE void truncate(T* to, Vec<std::uint32_t, N> bits) {
-#if defined(__AVX2__) && !defined(__clang__)
-  if constexpr (N == 8) {
-    Vec<std::uint64_t, 2> packed;
-    asm("vextracti128 $1, %1, %0\n\tvpackusdw %0, %x1, %0" : "=&x"(packed) : "x"(bits));
-    if constexpr (sizeof(T) == 2) return store(to, packed);
-    asm("vpackuswb %0, %0, %0" : "+x"(packed));
-    return store(to, packed[0]);
-  }
+SG_DETAIL_INLINE void truncate(T* to, const Vec<std::uint32_t, N>& bits) {
+#if defined(SG_DETAIL_X86) && !defined(__clang__)
+  if constexpr (N == 8) return x86::truncate(to, bits);
 #endif
   const auto shorts = __builtin_convertvector(bits, Vec<std::uint16_t, N>);
   if constexpr (sizeof(T) == 1) {
@@ -57,10 +47,10 @@ SG_DETAIL_INLINE void truncate(T* to, Vec<std::uint32_t, N> bits) {
 
 template <int N, Half16 H>
 SG_DETAIL_INLINE Vec<float, N> load_widened(const H* from) {
-#ifdef __F16C__
+#ifdef SG_DETAIL_X86
   if constexpr (std::same_as<H, f16> && N >= 8) {
     Vec<float, N> values;
-    asm("vcvtph2ps %1, %0" : "=v"(values) : "x"(load<Vec<std::uint16_t, N>>(from)));
+    x86::from_f16(values, load<Vec<std::uint16_t, N>>(from));
     return values;
   }
 #endif
@@ -68,11 +58,11 @@ SG_DETAIL_INLINE Vec<float, N> load_widened(const H* from) {
 }
 
 template <int N, Half16 H>
-SG_DETAIL_INLINE void store_narrowed(H* to, Vec<float, N> values) {
-#ifdef __F16C__
+SG_DETAIL_INLINE void store_narrowed(H* to, const Vec<float, N>& values) {
+#ifdef SG_DETAIL_X86
   if constexpr (std::same_as<H, f16> && N >= 8) {
     Vec<std::uint16_t, N> halves;
-    asm("vcvtps2ph $0, %1, %0" : "=x"(halves) : "v"(values));
+    x86::to_f16(halves, values);
     return store(to, halves);
   }
 #endif
@@ -80,22 +70,30 @@ SG_DETAIL_INLINE void store_narrowed(H* to, Vec<float, N> values) {
 }
 
 template <class To, class From>
-SG_DETAIL_OUTLINE void convert_run(To* __restrict to, const From* __restrict from, Index count) {
-  constexpr int lanes = native_lanes<float>;
-  Index i = 0;
-  for (; i + lanes <= count; i += lanes) {
+struct ConvertRun {
+  template <int Bytes>
+  SG_DETAIL_KERNEL static void run(To* __restrict to, const From* __restrict from, Index count) {
+    constexpr int lanes = lanes_in<float, Bytes>;
+    Index i = 0;
+    for (; i + lanes <= count; i += lanes) {
 #ifndef __CUDA_ARCH__  // see Lanes
-    if constexpr (std::same_as<To, float> && Half16<From>) {
-      store(to + i, load_widened<lanes>(from + i));
-    } else if constexpr (Half16<To> && std::same_as<From, float>) {
-      store_narrowed<lanes>(to + i, load<Vec<float>>(from + i));
-    } else {
-      // A fixed trip count is what -O2 will vectorise.
-      for (int lane = 0; lane < lanes; ++lane) to[i + lane] = convert<To>(from[i + lane]);
-    }
+      if constexpr (std::same_as<To, float> && Half16<From>) {
+        store(to + i, load_widened<lanes>(from + i));
+      } else if constexpr (Half16<To> && std::same_as<From, float>) {
+        store_narrowed<lanes>(to + i, load<Vec<float, lanes>>(from + i));
+      } else {
+        // A fixed trip count is what -O2 will vectorise.
+        for (int lane = 0; lane < lanes; ++lane) to[i + lane] = convert<To>(from[i + lane]);
+      }
 #endif
+    }
+    for (; i < count; ++i) to[i] = convert<To>(from[i]);
   }
-  for (; i < count; ++i) to[i] = convert<To>(from[i]);
+};
+
+template <class To, class From>
+void convert_run(To* to, const From* from, Index count) {
+  run_best<ConvertRun<To, From>>(to, from, count);
 }
 
 }  // namespace samegrad::detail::cpu

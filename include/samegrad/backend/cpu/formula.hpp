@@ -11,21 +11,24 @@
 
 namespace samegrad::detail {
 namespace cpu {
-inline namespace SG_DETAIL_NATIVE {
 
 template <class F, class W>
-void run_step(W* out, const W* a, const W* b, const W* c, Index count) {
-  using V = Lanes<W>;
-  for (Index i = 0; i < count; i += native_lanes<W>) {
-    store(out + i, F::value(load<V>(a + i), load<V>(b + i), load<V>(c + i)));
+struct RunStep {
+  template <int Bytes>
+  SG_DETAIL_KERNEL static void run(W* out, const W* a, const W* b, const W* c, Index count) {
+    using V = Lanes<W, Bytes>;
+    for (Index i = 0; i < count; i += lanes_in<W, Bytes>) {
+      store(out + i, F::value(load<V>(a + i), load<V>(b + i), load<V>(c + i)));
+    }
   }
-}
+};
 
 template <class W, class... F>
 void run_steps(const void* erased, void* const* blocks, Index count) {
-  static constexpr void (*loops[])(W*, const W*, const W*, const W*, Index) = {&run_step<F, W>...};
+  static constexpr void (*loops[])(W*, const W*, const W*, const W*, Index) = {
+      &run_best<RunStep<F, W>, true, W*, const W*, const W*, const W*, Index>...};
   const auto steps = *static_cast<const std::span<const FormulaStep>*>(erased);
-  constexpr Index line = 64 / sizeof(W);
+  constexpr Index line = lanes_in<W, logical_bytes>;
   constexpr Index room = 2 * most_formula_steps * line;
   alignas(64) W registers[room];
   const Index width = std::min(room / std::ssize(steps) / line, 16 * Index{1}) * line;
@@ -45,13 +48,12 @@ void run_steps(const void* erased, void* const* blocks, Index count) {
         const auto argument = [&, given = arguments](std::size_t k) { return values[given[given[k] < 0 ? 0 : k]]; };
         loops[static_cast<int>(function)](out, argument(0), argument(1), argument(2), length);
       } else if (first == 0) {
-        for (Index j = 0; j < length; j += native_lanes<W>) store(out + j, splat<Lanes<W>>(number));
+        for (Index j = 0; j < length; j += line) std::fill_n(out + j, line, static_cast<W>(number));
       }
     }
   }
 }
 
-}  // namespace SG_DETAIL_NATIVE
 }  // namespace cpu
 
 template <class W, class... F>
@@ -59,7 +61,8 @@ void run_formula(Exec<Cpu> /*on*/, Types<F...> /*functions*/, std::span<const Fo
                  std::span<Strided> operands) {
   cpu::Format formats[max_operands];
   std::fill_n(formats, operands.size(), cpu::Format{sizeof(W), nullptr});
-  cpu::run_map({&cpu::run_steps<W, F...>, &steps, sizeof(W), cpu::native_lanes<W>, 1, formats}, shape, operands);
+  cpu::run_map({&cpu::run_steps<W, F...>, &steps, sizeof(W), cpu::lanes_in<W, cpu::logical_bytes>, 1, formats}, shape,
+               operands);
 }
 
 }  // namespace samegrad::detail

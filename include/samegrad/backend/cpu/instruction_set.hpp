@@ -1,17 +1,15 @@
-// Chooses, when the program runs, the vector instructions of the matrix and convolution kernels. Each kernel is written
-// once over a vector width and compiled for every set, so a build needs no -march flag to be fast.
+// Chooses, when the program runs, the vector instructions of the kernels. Each is written once over a vector width and
+// compiled for several sets, so a build needs no -march flag to be fast. All give the same bits.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 #include <string>
+#include <type_traits>
 
+#include "samegrad/backend/cpu/simd.hpp"
 #include "samegrad/backend/cpu/threads.hpp"
 #include "samegrad/core/error.hpp"
-
-// Only code inlined into a `run` below gets that function's instructions, so this holds at -O0 too. For the same reason
-// such code passes vectors by reference: by value, their calling convention would be that of the build's flags.
-#define SG_DETAIL_KERNEL __attribute__((always_inline)) inline
 
 // Under -march=native clang would otherwise split 512-bit vectors in two.
 #ifdef __clang__
@@ -33,7 +31,7 @@ inline std::string to_string(InstructionSet set) {
 namespace detail::cpu {
 
 inline InstructionSet best_instruction_set() {
-#ifdef __x86_64__
+#ifdef SG_DETAIL_X86
   __builtin_cpu_init();
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return InstructionSet::portable;
   const bool wide = __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
@@ -50,25 +48,33 @@ SG_DETAIL_SHARED inline std::atomic<InstructionSet>& chosen_instruction_set() {
 
 // A kernel is a type with `template <int Bytes> static run(...)`, where `Bytes` is the size of a vector.
 
-struct PortableTarget {
-  static constexpr int bytes = 16;
-#ifdef __aarch64__
-  static constexpr int registers = 32;
-#else
+/// Has the instructions of the compiler's flags.
+template <int Bytes>
+struct FlagsTarget {
+  static constexpr int bytes = Bytes;
+#ifdef SG_DETAIL_X86
   static constexpr int registers = 16;
+#else
+  static constexpr int registers = 32;
 #endif
   template <class Kernel, class... Args>
-  SG_DETAIL_OUTLINE static void run(Args... args) {
+  SG_DETAIL_WHOLE_VECTORS SG_DETAIL_UNFUSED_KERNEL static void run(Args... args) {
     Kernel::template run<bytes>(args...);
   }
 };
 
-#ifdef __x86_64__
+#ifdef SG_DETAIL_X86
+using PortableTarget = FlagsTarget<16>;
+#else
+using PortableTarget = FlagsTarget<SG_DETAIL_NATIVE_BYTES>;
+#endif
+
+#ifdef SG_DETAIL_X86
 struct Avx2Target {
   static constexpr int bytes = 32;
   static constexpr int registers = 16;
   template <class Kernel, class... Args>
-  __attribute__((target("avx2,fma"))) SG_DETAIL_OUTLINE static void run(Args... args) {
+  __attribute__((target("avx2,fma"))) SG_DETAIL_UNFUSED_KERNEL static void run(Args... args) {
     Kernel::template run<bytes>(args...);
   }
 };
@@ -77,8 +83,8 @@ struct Avx512Target {
   static constexpr int bytes = 64;
   static constexpr int registers = 32;
   template <class Kernel, class... Args>
-  __attribute__((target("avx512f,avx512vl,avx512bw,fma"))) SG_DETAIL_WHOLE_VECTORS SG_DETAIL_OUTLINE static void run(
-      Args... args) {
+  __attribute__((target("avx512f,avx512vl,avx512bw,fma"))) SG_DETAIL_WHOLE_VECTORS SG_DETAIL_UNFUSED_KERNEL static void
+  run(Args... args) {
     Kernel::template run<bytes>(args...);
   }
 };
@@ -87,7 +93,7 @@ struct Avx512Target {
 /// Calls `visit` with the target that stands for `set`.
 template <class Visit>
 auto visit_target([[maybe_unused]] InstructionSet set, Visit visit) {
-#ifdef __x86_64__
+#ifdef SG_DETAIL_X86
   if (set == InstructionSet::avx512) return visit(Avx512Target{});
   if (set == InstructionSet::avx2) return visit(Avx2Target{});
 #endif
@@ -99,14 +105,43 @@ void run_kernel(InstructionSet set, Args... args) {
   visit_target(set, [&]<class Target>(Target) { Target::template run<Kernel, Args...>(args...); });
 }
 
+// Row and elementwise kernels are made for each expression, so they get two targets at most: that of the flags, and
+// AVX2 if those lack it. g++ would compare 512-bit vectors lane by lane in code that has no such flags. They return
+// vectors by value, so they need a compiler that inlines.
+#if defined(SG_DETAIL_X86) && SG_DETAIL_NATIVE_BYTES == 16 && !defined(__NO_INLINE__) && !defined(__CUDACC__)
+using WideTarget = Avx2Target;
+#else
+using WideTarget = FlagsTarget<SG_DETAIL_NATIVE_BYTES>;
+#endif
+
+/// For a call from such a kernel, on its own vectors.
+template <int Bytes>
+using TargetFor = std::conditional_t<Bytes == WideTarget::bytes, WideTarget, FlagsTarget<Bytes>>;
+
+/// The best version of such a kernel, or with `wide` false that of the flags.
+template <class Kernel, bool wide, class... Args>
+auto best_kernel() -> void (*)(Args...) {
+  if constexpr (wide && WideTarget::bytes > SG_DETAIL_NATIVE_BYTES) {
+    if (chosen_instruction_set().load(std::memory_order_relaxed) != InstructionSet::portable) {
+      return &WideTarget::run<Kernel, Args...>;
+    }
+  }
+  return &FlagsTarget<SG_DETAIL_NATIVE_BYTES>::run<Kernel, Args...>;
+}
+
+template <class Kernel, bool wide = true, class... Args>
+void run_best(Args... args) {
+  best_kernel<Kernel, wide, Args...>()(args...);
+}
+
 }  // namespace detail::cpu
 
-/// The instructions that matrix products and convolutions use: the best that this processor has, unless set.
+/// The instructions that kernels use: the best that this processor has, unless set.
 inline InstructionSet get_instruction_set() {
   return detail::cpu::chosen_instruction_set().load(std::memory_order_relaxed);
 }
 
-/// Sets them for the whole process. Results may differ by rounding between sets. Throws if the processor lacks `set`.
+/// Sets them for the whole process. It changes no result. Throws if the processor lacks `set`.
 inline void set_instruction_set(InstructionSet set) {
   const InstructionSet best = detail::cpu::best_instruction_set();
   if (set > best) detail::fail("set_instruction_set", "this processor goes up to ", best, ", got ", set);

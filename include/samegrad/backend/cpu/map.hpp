@@ -23,6 +23,15 @@ SG_DETAIL_COMPILED void run_map(const BlockKernel& kernel, const Shape& shape, s
   });
 }
 
+template <class F>
+struct RunEach {
+  template <int Bytes>
+  SG_DETAIL_KERNEL static void run(const F* functor, Index begin, Index end) {
+    const F local = *functor;
+    for (Index i = begin; i < end; ++i) local(i);
+  }
+};
+
 }  // namespace cpu
 
 template <class F>
@@ -30,15 +39,10 @@ void map(Exec<Cpu> /*on*/, const F& functor, const Shape& shape, std::span<Strid
   cpu::run_map(cpu::block_kernel(functor), shape, operands);
 }
 
-/// Calls `functor(i)` for each i in [0, count), in any order. The functor is a copyable struct with an
-/// `SG_HOST_DEVICE` call operator, so a kernel written this way serves every back end. `cost` is the rough work of one
-/// call, in additions.
 template <class F>
 void for_each(Exec<Cpu> /*on*/, Index count, const F& functor, Index cost = 4) {
-  cpu::parallel_for(count, ceil_div(cpu::elementwise_grain, std::max<Index>(cost, 1)), [&](Index begin, Index end) {
-    const F local = functor;
-    for (Index i = begin; i < end; ++i) local(i);
-  });
+  cpu::parallel_for(count, ceil_div(cpu::elementwise_grain, std::max<Index>(cost, 1)),
+                    [&](Index begin, Index end) { cpu::run_best<cpu::RunEach<F>, false>(&functor, begin, end); });
 }
 
 }  // namespace samegrad::detail

@@ -1,19 +1,18 @@
 // One pass over many tensors on the CPU (see `core/multi_tensor.hpp`).
 //
 // Each tensor is cut into chunks by its size alone, and the threads share out the chunks of all tensors at once. The
-// only code made for each functor is `run_vectors`. Operands of another dtype, and the few elements at a tensor's end,
+// only code made for each functor is `RunVectors`. Operands of another dtype, and the few elements at a tensor's end,
 // reach it through buffers, so every element goes through the same instructions.
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <cstddef>
 #include <cstring>
 #include <span>
 #include <utility>
 #include <vector>
 
-#include "samegrad/backend/cpu/flush.hpp"
-#include "samegrad/backend/cpu/math.hpp"
 #include "samegrad/backend/cpu/sweep.hpp"
 #include "samegrad/backend/cpu/threads.hpp"
 #include "samegrad/core/multi_tensor.hpp"
@@ -30,8 +29,8 @@ struct TaskOperand {
 };
 
 struct TaskKernel {
-  /// Takes whole vectors, or fewer elements than one in buffers that are padded. Returns false if the body skips.
-  bool (*run)(const void* functor, const void* slot, void* const* data, Index count, double* totals);
+  /// Takes whole vectors, or fewer elements than one in buffers that are padded.
+  void (*run)(const void* functor, const void* slot, void* const* data, Index count, double* totals, bool* skipped);
   const void* functor;
   std::span<const TaskOperand> operands;
   Index item;
@@ -45,49 +44,66 @@ SG_DETAIL_INLINE V load_operand(const std::byte* data, std::size_t offset) {
 }
 
 template <class F, std::size_t k, class V>
-SG_DETAIL_INLINE void store_operand(std::byte* data, std::size_t offset, V value) {
+SG_DETAIL_INLINE void store_operand(std::byte* data, std::size_t offset, const V& value) {
   if ((F::written >> k & 1U) != 0 && ((F::optional >> k & 1U) == 0 || data != nullptr)) store(data + offset, value);
 }
 
-inline namespace SG_DETAIL_NATIVE {
-
 template <class F, std::size_t... k>
-SG_DETAIL_OUTLINE bool run_vectors(const void* erased, const void* slot, void* const* operands, Index count,
-                                   [[maybe_unused]] double* totals) {
-  using C = typename F::Compute;
-  using V = std::conditional_t<F::simd, Lanes<C>, C>;
-  const F& functor = *static_cast<const F*>(erased);
-  // Local copies, so that the compiler knows that stores cannot change them.
-  const auto body = functor.body(slot);
-  if (body.skips()) return false;
-  std::byte* const data[] = {static_cast<std::byte*>(operands[k])...};
-  V partial[max_task_totals]{};
-  for (std::size_t offset = 0; offset < static_cast<std::size_t>(count) * sizeof(C); offset += sizeof(V)) {
-    V values[] = {load_operand<F, k, V>(data[k], offset)...};
-    body(values, partial);
-    (store_operand<F, k>(data[k], offset, values[k]), ...);
-  }
-  if constexpr (F::totals > 0) {
-    constexpr Index width = F::simd ? sizeof(Lanes<C>) / sizeof(C) : 1;
-    for (int j = 0; j < F::totals; ++j) {
-      C lanes[width];
-      store(lanes, partial[j]);
-      for (Index i = 0; i < std::min(count, width); ++i) totals[j] = functor.combine(totals[j], lanes[i]);
+struct RunVectors {
+  template <int Bytes>
+  SG_DETAIL_KERNEL static void run(const void* erased, const void* slot, void* const* operands, Index count,
+                                   [[maybe_unused]] double* totals, bool* skipped) {
+    using C = typename F::Compute;
+    using V = std::conditional_t<F::simd, Lanes<C, Bytes>, C>;
+    constexpr int parts = F::simd && F::totals > 0 ? logical_bytes / Bytes : 1;
+    const F& functor = *static_cast<const F*>(erased);
+    // Local copies, so that the compiler knows that stores cannot change them.
+    const auto body = functor.body(slot);
+    if ((*skipped = body.skips())) return;
+    std::byte* const data[] = {static_cast<std::byte*>(operands[k])...};
+    V partial[parts][max_task_totals]{};
+    for (std::size_t offset = 0; offset < static_cast<std::size_t>(count) * sizeof(C);) {
+#pragma GCC unroll 4
+      for (int part = 0; part < parts; ++part, offset += sizeof(V)) {
+        V values[] = {load_operand<F, k, V>(data[k], offset)...};
+        body(values, partial[part]);
+        (store_operand<F, k>(data[k], offset, values[k]), ...);
+      }
+    }
+    if constexpr (F::totals > 0) {
+      constexpr Index width = F::simd ? lanes_in<C, Bytes> : 1;
+      for (int j = 0; j < F::totals; ++j) {
+        C lanes[parts * width];
+        for (int part = 0; part < parts; ++part) store(lanes + part * width, partial[part][j]);
+        for (Index i = 0; i < std::min(count, parts * width); ++i) totals[j] = functor.combine(totals[j], lanes[i]);
+      }
     }
   }
-  return true;
-}
+};
 
 template <class F, class... T, std::size_t... k>
 TaskKernel task_kernel(const F& functor, Types<T...> /*operands*/, std::index_sequence<k...>) {
   using C = typename F::Compute;
   static_assert(sizeof...(T) <= max_task_operands && F::totals <= max_task_totals);
   static constexpr TaskOperand operands[] = {{format<T, C, T>(), format<T, T, C>(), (F::written >> k & 1U) != 0}...};
-  constexpr bool converts = !(std::same_as<T, C> && ...);
-  return {&run_vectors<F, k...>, &functor, operands, sizeof(C), F::simd ? native_lanes<C> : 1, converts};
+  constexpr bool wide = F::simd && !PassesVectorsToUser<F>;
+  return {best_kernel<RunVectors<F, k...>, wide, const void*, const void*, void* const*, Index, double*, bool*>(),
+          &functor,
+          operands,
+          sizeof(C),
+          F::simd ? lanes_in<C, logical_bytes> : 1,
+          !(std::same_as<T, C> && ...)};
 }
 
-}  // namespace SG_DETAIL_NATIVE
+template <class F>
+SG_DETAIL_UNFUSED_KERNEL void begin_task(const F& functor, void* slot) {
+  functor.begin(slot);
+}
+
+template <class F>
+SG_DETAIL_UNFUSED_KERNEL void end_task(const F& functor, void* slot, const double* totals) {
+  functor.end(slot, totals);
+}
 
 /// Runs the kernel on the elements [begin, end) of one task.
 SG_DETAIL_COMPILED void run_chunk(const TaskKernel& kernel, const void* slot, void* const* data, Index begin, Index end,
@@ -114,7 +130,9 @@ SG_DETAIL_COMPILED void run_chunk(const TaskKernel& kernel, const void* slot, vo
       if (ragged) std::memset(blocks[k], 0, static_cast<std::size_t>(kernel.lanes * kernel.item));
       move(format, blocks[k], stored[k], count);
     }
-    if (!kernel.run(kernel.functor, slot, blocks, count, totals)) return;
+    bool skipped = false;
+    kernel.run(kernel.functor, slot, blocks, count, totals, &skipped);
+    if (skipped) return;
     for (std::size_t k = 0; k < kernel.operands.size(); ++k) {
       const TaskOperand& operand = kernel.operands[k];
       if (operand.written && blocks[k] != stored[k]) move(operand.store, stored[k], blocks[k], count);
@@ -130,7 +148,6 @@ SG_DETAIL_OUTLINE void run_tasks(const TaskKernel& kernel, std::span<const Tenso
   for (const auto& task : tasks) elements += task.count;
   // With the tensors laid end to end, a thread takes the chunks that start in its stretch.
   parallel_for(elements, 2 * task_chunk, [&](Index first, Index last) {
-    const FlushSubnormals flush;
     Index position = 0;
     Index chunk = 0;
     for (const auto& task : tasks) {
@@ -150,7 +167,7 @@ SG_DETAIL_OUTLINE void run_tasks(const TaskKernel& kernel, std::span<const Tenso
 template <class F>
 void multi_tensor(Exec<Cpu> /*on*/, const F& functor, TasksFor<F> tasks) {
   if constexpr (HasBegin<F>) {
-    for (const auto& task : tasks) functor.begin(task.slot);
+    for (const auto& task : tasks) cpu::begin_task(functor, task.slot);
   }
   const cpu::TaskKernel kernel =
       cpu::task_kernel(functor, typename F::Operands{}, std::make_index_sequence<F::Operands::size>{});
@@ -167,7 +184,7 @@ void multi_tensor(Exec<Cpu> /*on*/, const F& functor, TasksFor<F> tasks) {
       for (Index done = 0; done < task.count; done += cpu::task_chunk, partial += max_task_totals) {
         for (int j = 0; j < F::totals; ++j) totals[j] = functor.combine(totals[j], partial[j]);
       }
-      functor.end(task.slot, totals);
+      cpu::end_task(functor, task.slot, totals);
     }
   }
 }

@@ -91,7 +91,7 @@ SG_DETAIL_COMPILED void sweep_tiles(const BlockKernel& kernel, const ReductionPl
 inline constexpr int fold_width = 32;
 
 template <class R, class C, class A = typename R::Accumulator>
-A fold_row(A total, const C* values, Index count, Index first) {
+SG_DETAIL_INLINE A fold_row(A total, const C* values, Index count, Index first) {
   Index i = 0;
   if (!R::uses_position && count >= 2 * fold_width) {
     A lanes[fold_width];
@@ -109,13 +109,23 @@ A fold_row(A total, const C* values, Index count, Index first) {
 }
 
 template <class R, class C, class A = typename R::Accumulator>
-void fold_columns(A* __restrict totals, const C* __restrict values, Index count, Index row) {
+SG_DETAIL_INLINE void fold_columns(A* __restrict totals, const C* __restrict values, Index count, Index row) {
   Index i = 0;
   for (; i + fold_width <= count; i += fold_width) {
     for (int j = 0; j < fold_width; ++j) totals[i + j] = R::combine(totals[i + j], R::lift(values[i + j], row));
   }
   for (; i < count; ++i) totals[i] = R::combine(totals[i], R::lift(values[i], row));
 }
+
+template <class R, class C>
+struct Fold {
+  template <int Bytes>
+  SG_DETAIL_KERNEL static void run(typename R::Accumulator* totals, const C* values, bool along_rows, Index row,
+                                   Index column, Index count) {
+    if (!along_rows) return fold_columns<R>(totals + column, values, count, row);
+    totals[row] = fold_row<R>(totals[row], values, count, column);
+  }
+};
 
 template <class C, class R>
 SG_DETAIL_OUTLINE void run_reduction(const R& reducer, const BlockKernel& kernel, const Shape& shape, unsigned dims,
@@ -127,12 +137,8 @@ SG_DETAIL_OUTLINE void run_reduction(const R& reducer, const BlockKernel& kernel
   const Scratch<typename R::Accumulator> totals(results * partials);
   std::fill_n(totals.data(), results * partials, R::identity());
   sweep_tiles(kernel, plan, operands, [&](const void* values, Index row, Index column, Index count, Index partial) {
-    auto* total = totals.data() + partial * results;
-    if (plan.along_rows) {
-      total[row] = fold_row<R>(total[row], static_cast<const C*>(values), count, column);
-    } else {
-      fold_columns<R>(total + column, static_cast<const C*>(values), count, row);
-    }
+    run_best<Fold<R, C>, Floating<C> && !R::uses_position>(
+        totals.data() + partial * results, static_cast<const C*>(values), plan.along_rows, row, column, count);
   });
   for (Index partial = 1; partial < partials; ++partial) {
     for (Index i = 0; i < results; ++i) totals[i] = R::combine(totals[i], totals[partial * results + i]);

@@ -42,8 +42,12 @@ struct Runtime<Cpu> {
     // Shards take a thread each when that keeps all threads busy. Otherwise they take turns, each with all threads.
     const Index threads = cpu::available_threads();
     const bool side_by_side = elements >= cpu::elementwise_grain && 8 * count >= 7 * round_up(count, threads);
-    cpu::parallel_for(count, side_by_side ? 1 : count, [&](Index shard, Index end) {
-      for (; shard < end; ++shard) body(shard);
+    // They are dealt out in turn, since the first ones have the spare rows.
+    const Index hands = side_by_side ? std::min(count, threads) : 1;
+    cpu::parallel_for(hands, 1, [&](Index hand, Index end) {
+      for (; hand < end; ++hand) {
+        for (Index shard = hand; shard < count; shard += hands) body(shard);
+      }
     });
   }
 

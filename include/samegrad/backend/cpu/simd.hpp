@@ -9,42 +9,48 @@
 #include "samegrad/core/config.hpp"
 #include "samegrad/core/dtype.hpp"
 
-namespace samegrad::detail::cpu {
+// Only code that is inlined into a function of `instruction_set.hpp` gets that one's instructions, so this holds at -O0
+// too. Vectors are passed by reference: by value, their calling convention would be that of the build's flags.
+#define SG_DETAIL_KERNEL __attribute__((always_inline)) inline
 
-// The width that the compiler's flags allow. The files of a program may differ in it, and the linker keeps one copy of
-// each function, so whatever shows the width to its callers is in a namespace named after it.
-#if defined(__AVX512F__)
+// A test defines this to run the widest code on any processor.
+#if defined(__x86_64__) && !defined(SG_DETAIL_GENERIC_VECTORS)
+#define SG_DETAIL_X86
+#endif
+
+// The width that the compiler's flags allow. The files of a program may differ in it.
+#if (defined(__AVX512F__) && defined(__FMA__)) || defined(SG_DETAIL_GENERIC_VECTORS)
 #define SG_DETAIL_NATIVE_BYTES 64
-#define SG_DETAIL_NATIVE bytes64
-#elif defined(__AVX2__)
+#elif defined(__AVX2__) && defined(__FMA__)
 #define SG_DETAIL_NATIVE_BYTES 32
-#define SG_DETAIL_NATIVE bytes32
 #else
 #define SG_DETAIL_NATIVE_BYTES 16
-#define SG_DETAIL_NATIVE bytes16
 #endif
+
+namespace samegrad::detail::cpu {
+
+/// A sum along memory has as many terms side by side as fill this, whatever the width of the processor's vectors.
+inline constexpr int logical_bytes = 64;
+
+template <class T, int Bytes>
+inline constexpr int lanes_in = Bytes / static_cast<int>(sizeof(T));
 
 template <class T, int N>
 struct VectorOf {
   typedef T type __attribute__((vector_size(N * sizeof(T))));  // NOLINT(modernize-use-using): g++ needs a typedef
 };
 
-inline namespace SG_DETAIL_NATIVE {
-template <class T>
-inline constexpr int native_lanes = SG_DETAIL_NATIVE_BYTES / static_cast<int>(sizeof(T));
-}
-
-template <class T, int N = native_lanes<T>>
+template <class T, int N>
 using Vec = typename VectorOf<T, N>::type;
 
 /// What the CPU passes to an `SG_HOST_DEVICE` function. nvcc's device pass also reads host code, which it then drops,
 /// and refuses such a function on vectors; that pass alone sees scalars.
 #ifdef __CUDA_ARCH__
-template <class T>
+template <class T, int Bytes>
 using Lanes = T;
 #else
-template <class T>
-using Lanes = Vec<T>;
+template <class T, int Bytes>
+using Lanes = Vec<T, lanes_in<T, Bytes>>;
 #endif
 
 template <class V>
@@ -55,7 +61,7 @@ SG_DETAIL_INLINE V load(const void* from) {
 }
 
 template <class V>
-SG_DETAIL_INLINE void store(void* to, V value) {
+SG_DETAIL_INLINE void store(void* to, const V& value) {
   std::memcpy(to, &value, sizeof value);
 }
 

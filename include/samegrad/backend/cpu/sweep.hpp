@@ -35,11 +35,11 @@ struct BlockKernel {
 };
 
 template <class V, std::size_t j>
-SG_DETAIL_INLINE void store_output(void* const* blocks, const bool* repeated, std::size_t offset, V value) {
+SG_DETAIL_INLINE void store_output(void* const* blocks, const bool* repeated, std::size_t offset, const V& value) {
   if (blocks[j] == nullptr) return;
   std::byte* to = static_cast<std::byte*>(blocks[j]) + offset;
   if constexpr (j > 0) {
-    if (repeated[j]) value += load<V>(to);
+    if (repeated[j]) return store(to, value + load<V>(to));
   }
   store(to, value);
 }
@@ -85,33 +85,37 @@ inline constexpr bool is_copy = false;
 template <class To, class From>
 inline constexpr bool is_copy<CopyFunctor<To, From>> = true;
 
-inline namespace SG_DETAIL_NATIVE {
+template <class F, int outputs>
+struct RunBlock {
+  template <int Bytes>
+  SG_DETAIL_KERNEL static void run(const void* functor, void* const* blocks, Index count) {
+    using C = typename F::Compute;
+    run_block<std::conditional_t<F::simd, Lanes<C, Bytes>, C>>(*static_cast<const F*>(functor), blocks, count,
+                                                               std::make_index_sequence<outputs>{},
+                                                               std::make_index_sequence<F::Inputs::size>{});
+  }
+};
 
 template <class F, class Outputs = typename F::Outputs>
 BlockKernel block_kernel(const F& functor) {
   using C = typename F::Compute;
-  using V = std::conditional_t<F::simd, Lanes<C>, C>;
   static_assert(Outputs::size + F::Inputs::size <= max_operands);
   BlockKernel kernel{nullptr, &functor, sizeof(C), 1, Outputs::size, formats<C, Outputs, typename F::Inputs>};
   if constexpr (!is_copy<F>) {
-    kernel.lanes = F::simd ? native_lanes<C> : 1;
-    kernel.run = [](const void* erased, void* const* blocks, Index count) {
-      run_block<V>(*static_cast<const F*>(erased), blocks, count, std::make_index_sequence<Outputs::size>{},
-                   std::make_index_sequence<F::Inputs::size>{});
-    };
+    kernel.lanes = F::simd ? lanes_in<C, logical_bytes> : 1;
+    kernel.run = best_kernel<RunBlock<F, Outputs::size>, Floating<C>, const void*, void* const*, Index>();
   }
   return kernel;
 }
-
-}  // namespace SG_DETAIL_NATIVE
 
 template <class Word>
 void copy_words(std::byte* to, Index to_stride, const std::byte* from, Index from_stride, Index count) {
   constexpr auto size = static_cast<Index>(sizeof(Word));
   Index i = 0;
   if (to_stride == 1 && from_stride == 0) {
-    const Vec<Word> value = load<Word>(from) - Vec<Word>{};
-    for (; i + native_lanes<Word> <= count; i += native_lanes<Word>) store(to + i * size, value);
+    constexpr int lanes = lanes_in<Word, SG_DETAIL_NATIVE_BYTES>;
+    const auto value = load<Word>(from) - Vec<Word, lanes>{};
+    for (; i + lanes <= count; i += lanes) store(to + i * size, value);
   }
   for (; i < count; ++i) store(to + i * to_stride * size, load<Word>(from + i * from_stride * size));
 }

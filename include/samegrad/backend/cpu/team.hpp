@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <concepts>
 #include <cstdint>
+#include <cstring>
 #include <utility>
 
 #ifdef __AVX512F__
@@ -19,15 +20,14 @@ namespace samegrad::detail {
 namespace cpu {
 
 #ifdef __CUDA_ARCH__  // see Lanes
-template <class W>
+template <class W, int Bytes>
 using SimdTeam = SoloTeam<W>;
 #else
-inline namespace SG_DETAIL_NATIVE {
 
-template <class W>
+template <class W, int Bytes>
 struct SimdCursor {
-  using V = Vec<W>;
-  static constexpr int width = native_lanes<W>;
+  using V = Lanes<W, Bytes>;
+  static constexpr int width = lanes_in<W, Bytes>;
 
   Index column;
   Index end;
@@ -38,14 +38,19 @@ struct SimdCursor {
   template <class T>
   SG_DETAIL_INLINE V load(const T* row) const {
     if (is_full()) return widen(row + column);
+#ifdef SG_DETAIL_X86
 #ifdef __AVX512F__
-    if constexpr (std::same_as<T, float> && std::same_as<W, float>) return _mm512_maskz_loadu_ps(mask(), row + column);
-#elif defined(__AVX2__)
-    if constexpr (std::same_as<T, float> && std::same_as<W, float>) {
-      return __builtin_ia32_maskloadps256(reinterpret_cast<const V*>(row + column), inside());
+    if constexpr (is_masked<T> && Bytes == 64) return _mm512_maskz_loadu_ps(mask(), row + column);
+#endif
+    if constexpr (is_masked<T> && Bytes == 32) {
+      V value;
+      x86::load_where(value, row + column, inside());
+      return value;
     }
 #endif
-    return load_few(row + column, end - column);
+    T padded[width];
+    pad_few(padded, row + column, end - column);
+    return widen(padded);
   }
 
   template <class T>
@@ -56,17 +61,19 @@ struct SimdCursor {
   }
 
   template <class T>
-  SG_DETAIL_INLINE void store(T* row, V value) const {
+  SG_DETAIL_INLINE void store(T* row, const V& value) const {
     if (is_full()) return narrow(row + column, value);
-#ifdef __AVX512F__
-    if constexpr (std::same_as<T, float> && std::same_as<W, float>) {
-      return _mm512_mask_storeu_ps(row + column, mask(), value);
-    }
+#if defined(SG_DETAIL_X86) && defined(__AVX512F__)
+    if constexpr (is_masked<T> && Bytes == 64) return _mm512_mask_storeu_ps(row + column, mask(), value);
 #endif
-    store_few(row + column, value, end - column);
+    T padded[width];
+    narrow(padded, value);
+    std::memcpy(row + column, padded, static_cast<std::size_t>(end - column) * sizeof(T));
   }
 
-  SG_DETAIL_INLINE V pad(V value, W fill) const { return is_full() ? value : (inside() ? value : splat<V>(fill)); }
+  SG_DETAIL_INLINE V pad(const V& value, W fill) const {
+    return is_full() ? value : (inside() ? value : splat<V>(fill));
+  }
   SG_DETAIL_INLINE V only_at(Index wanted, W value) const {
     return lane_numbers() == static_cast<W>(wanted - column) ? splat<V>(value) : V{};
   }
@@ -75,6 +82,8 @@ struct SimdCursor {
   using Integers = Vec<std::int32_t, width>;
   using Bits = Vec<std::uint32_t, width>;
   using Floats = Vec<float, width>;
+  template <class T>
+  static constexpr bool is_masked = std::is_same_v<T, float>&& std::is_same_v<W, float>;
 
   SG_DETAIL_INLINE bool is_full() const { return __builtin_expect(end - column >= width, 1); }
   SG_DETAIL_INLINE std::uint16_t mask() const { return static_cast<std::uint16_t>((1U << (end - column)) - 1); }
@@ -98,7 +107,7 @@ struct SimdCursor {
   }
 
   template <class T>
-  SG_DETAIL_INLINE static void narrow(T* to, V value) {
+  SG_DETAIL_INLINE static void narrow(T* to, const V& value) {
     if constexpr (Half16<T>) {
       store_narrowed<width>(to, __builtin_convertvector(value, Floats));
     } else if constexpr (sizeof(T) == 1) {
@@ -109,31 +118,24 @@ struct SimdCursor {
   }
 
   template <class T>
-  SG_DETAIL_OUTLINE static V load_few(const T* from, Index count) {
-    T padded[width]{};
+  SG_DETAIL_OUTLINE static void pad_few(T* padded, const T* from, Index count) {
+    std::fill_n(padded, width, T{});
     std::copy_n(from, count, padded);
-    return widen(padded);
-  }
-  template <class T>
-  SG_DETAIL_OUTLINE static void store_few(T* to, V value, Index count) {
-    T padded[width];
-    narrow(padded, value);
-    std::copy_n(padded, count, to);
   }
 };
 
-template <class W>
+template <class W, int Bytes>
 struct SimdTeam {
-  using Value = Vec<W>;
+  using Value = Lanes<W, Bytes>;
 
-  SG_DETAIL_INLINE SimdCursor<W> across(Index columns) const { return {0, columns}; }
+  SG_DETAIL_INLINE SimdCursor<W, Bytes> across(Index columns) const { return {0, columns}; }
   SG_DETAIL_INLINE bool leads() const { return true; }
-  SG_DETAIL_INLINE W sum(Value value) const { return fold<false, native_lanes<W>>(value); }
-  SG_DETAIL_INLINE W max(Value value) const { return fold<true, native_lanes<W>>(value); }
+  SG_DETAIL_INLINE W sum(const Value& value) const { return fold<false, lanes_in<W, Bytes>>(value); }
+  SG_DETAIL_INLINE W max(const Value& value) const { return fold<true, lanes_in<W, Bytes>>(value); }
 
  private:
   template <bool largest, int count>
-  SG_DETAIL_INLINE static W fold(Vec<W, count> value) {
+  SG_DETAIL_INLINE static W fold(const Vec<W, count>& value) {
     if constexpr (count == 2) {
       return largest ? std::max<W>(value[0], value[1]) : value[0] + value[1];
     } else {
@@ -145,8 +147,16 @@ struct SimdTeam {
   }
 };
 
-}  // namespace SG_DETAIL_NATIVE
 #endif
+
+template <class F>
+struct RunRows {
+  template <int Bytes>
+  SG_DETAIL_KERNEL static void run(const F* functor, Index begin, Index end) {
+    const F local = *functor;  // no store can alias a local, so its fields stay in registers
+    for (Index row = begin; row < end; ++row) local(row, SimdTeam<typename F::Compute, Bytes>{});
+  }
+};
 
 }  // namespace cpu
 
@@ -155,10 +165,7 @@ void for_each_row(Exec<Cpu> /*on*/, Index rows, const F& functor, Index cost) {
   const Index grain = ceil_div(2 * cpu::elementwise_grain, std::max<Index>(cost, 1));
   cpu::parallel_pieces(
       rows, grain, requires { F::last_rows_first; },
-      [&](Index begin, Index end) {
-        const F local = functor;  // no store can alias a local, so its fields stay in registers
-        for (Index row = begin; row < end; ++row) local(row, cpu::SimdTeam<typename F::Compute>{});
-      });
+      [&](Index begin, Index end) { cpu::run_best<cpu::RunRows<F>>(&functor, begin, end); });
 }
 
 }  // namespace samegrad::detail

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "samegrad/backend/cpu/math.hpp"
+#include "samegrad/backend/portable/math.hpp"
 #include "samegrad/core/backend.hpp"
 #include "samegrad/core/gemm_args.hpp"
 #include "samegrad/core/team.hpp"
@@ -20,7 +20,7 @@ struct ScoreMask {
 
   /// A hidden score becomes minus infinity, even if it was NaN.
   template <class W, class Cursor, class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE V apply(const std::byte* row, const Cursor& c, V scores) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE V apply(const std::byte* row, const Cursor& c, const V& scores) const {
     const V hidden = splat<V>(minus_infinity<W>);
     if (dtype == Dtype::boolean) return c.load(reinterpret_cast<const bool*>(row)) == W(hides) ? hidden : scores;
     V bias = hidden;
@@ -89,7 +89,7 @@ struct AttentionSoftmax {
     constexpr W negligible = sizeof(W) == 4 ? -64 : -600;
     const W peak = team.max(largest);
     const W top = peak == minus_infinity<W> ? 0 : peak;
-    LongSum<V> sum;
+    RowSum<V> sum;
     for (c = team.across(block.keys); c.more() && c.column < seen; c.next()) {
       const V shifted = c.pad(c.load(x) - top, minus_infinity<W>);
       const V power = math::exp(shifted < negligible ? V{} : shifted);
@@ -124,7 +124,7 @@ struct AttentionSoftmaxBackward {
     W* dmask = block.row_in(grad_mask, row);
     const bool* kept = block.kept != nullptr ? block.kept + row * block.keys : nullptr;
     const Index seen = block.seen_by(row);
-    LongSum<V> sum;
+    RowSum<V> sum;
     auto c = team.across(block.keys);
     for (; c.more() && c.column < seen; c.next()) {
       // The value of a hidden key may be NaN.

@@ -47,7 +47,7 @@ struct ChunkMoments {
 
 /// A sum of squares that overflowed a float is kept shrunken, and negated to say so.
 template <class V>
-SG_HOST_DEVICE SG_DETAIL_INLINE V chunk_squares(V stored) {
+SG_HOST_DEVICE SG_DETAIL_INLINE V chunk_squares(const V& stored) {
   return stored < 0 ? stored * -0x1p140 : stored;
 }
 

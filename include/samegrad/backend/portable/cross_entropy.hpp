@@ -52,7 +52,7 @@ struct CrossEntropyForward {
       weight = in.weight_of(label);
       loss = (1 - in.smoothing) * weight * (log_sum - (static_cast<Compute>(x[label]) - top));
       if (in.smoothing > 0) {
-        LongSum<typename Team::Value> total;
+        RowSum<typename Team::Value> total;
         for (auto c = team.across(in.classes); c.more(); c.next()) {
           total += c.pad(in.smooth_weights(team, c) * (log_sum - (c.load(x) - top)), 0);
         }
@@ -79,9 +79,9 @@ struct AddLosses {
 
   template <class Team>
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(Index row, Team team) const {
-    auto partial = spread(team, 0);
+    RowSum<typename Team::Value> partial;
     for (auto c = team.across(count); c.more(); c.next()) partial += c.load(row == 0 ? losses : weights);
-    const double total = team.sum(partial);
+    const double total = team.sum(partial.value());
     if (team.leads()) totals[row] = static_cast<W>(total);
   }
 };
@@ -121,7 +121,7 @@ struct CrossEntropyBackward {
     const Compute peak = (1 - in.smoothing) * in.weight_of(label);
     Compute mass = peak;
     if (in.smoothing > 0) {
-      LongSum<V> total;
+      RowSum<V> total;
       for (auto c = team.across(in.classes); c.more(); c.next()) total += c.pad(in.smooth_weights(team, c), 0);
       mass += team.sum(total.value());
     }

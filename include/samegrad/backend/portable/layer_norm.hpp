@@ -13,7 +13,7 @@ struct RowMoments {
   W inverse_std;
 
   template <class V>
-  SG_HOST_DEVICE SG_DETAIL_INLINE V normalise(V x) const {
+  SG_HOST_DEVICE SG_DETAIL_INLINE V normalise(const V& x) const {
     return (x - mean - mean_rest) * inverse_std;
   }
 };
@@ -55,12 +55,12 @@ struct LayerNormForward {
     const auto count = static_cast<Compute>(columns);
     Compute mean = 0;
     if (centred) {
-      LongSum<V> sum;
+      RowSum<V> sum;
       for (auto c = team.across(columns); c.more(); c.next()) sum += c.load(x) * scale;
       mean = team.sum(sum.value()) / count;
     }
-    LongSum<V> differences;
-    LongSum<V> squares;
+    RowSum<V> differences;
+    RowSum<V> squares;
     for (auto c = team.across(columns); c.more(); c.next()) {
       const V difference = c.pad(c.load(x) * scale - mean, 0);
       differences += difference;
@@ -91,8 +91,8 @@ struct LayerNormBackward {
     const T* x = input + row * columns;
     const T* dy = grad_output + row * columns;
     const RowMoments<Compute> m = moments[row];
-    LongSum<V> sum;
-    LongSum<V> dot;
+    RowSum<V> sum;
+    RowSum<V> dot;
     for (auto c = team.across(columns); c.more(); c.next()) {
       const V grad = weight != nullptr ? c.load(dy) * c.load(weight) : c.load(dy);
       sum += grad;

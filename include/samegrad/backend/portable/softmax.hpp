@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "samegrad/backend/cpu/math.hpp"
+#include "samegrad/backend/portable/math.hpp"
 #include "samegrad/core/team.hpp"
 
 namespace samegrad::detail {
@@ -21,7 +21,7 @@ SG_HOST_DEVICE SG_DETAIL_INLINE Wide<T> row_max(Team team, const T* x, Index col
 
 template <class Team, class T>
 SG_HOST_DEVICE SG_DETAIL_INLINE Wide<T> row_sum_exp(Team team, const T* x, Index columns, Wide<T> top) {
-  LongSum<typename Team::Value> total;
+  RowSum<typename Team::Value> total;
   for (auto c = team.across(columns); c.more(); c.next()) total += c.pad(math::exp(c.load(x) - top), 0);
   return team.sum(total.value());
 }
@@ -69,7 +69,7 @@ struct SoftmaxBackward {
     using V = typename Team::Value;
     const T* y = output + row * columns;
     const T* dy = grad_output + row * columns;
-    LongSum<V> partial;
+    RowSum<V> partial;
     for (auto c = team.across(columns); c.more(); c.next()) partial += logarithm ? c.load(dy) : c.load(dy) * c.load(y);
     const Compute total = team.sum(partial.value());
     for (auto c = team.across(columns); c.more(); c.next()) {

@@ -47,6 +47,10 @@ inline RowOutput new_sum(const Kind* kind, const Shape& shape) {
 inline RowOutput new_partial(const Kind* kind, const Shape& shape) {
   return {kind, shape, row_major(shape.rank()), RowOutput::Rule::partial};
 }
+/// One of those two, as `Backward::takes_sum` says.
+inline RowOutput new_gradient(const Kind* kind, const Shape& shape, bool summed) {
+  return summed ? new_sum(kind, shape) : new_partial(kind, shape);
+}
 /// Each shard writes [1, shape...], and the result is the whole [shards with rows, shape...].
 inline RowOutput new_per_shard(const Kind* kind, Shape shape) {
   shape.insert(0, 1);

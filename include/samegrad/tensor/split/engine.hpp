@@ -13,6 +13,9 @@ namespace samegrad::detail {
 
 class Leaf;
 
+/// Elements from which a term for every shard no longer fits a cache, so that it pays to add them as they come.
+inline constexpr Index large_sum = Index{1} << 17;
+
 /// Makes a leaf's gradient out of the sum of a partial array.
 using AfterSum = Array (*)(const Array& sum);
 

@@ -9,6 +9,7 @@
 #include "samegrad/tensor/array/over_rows.hpp"
 #include "samegrad/tensor/split/note_values.hpp"
 #include "samegrad/tensor/split/replicate.hpp"
+#include "samegrad/tensor/split/summation.hpp"
 
 namespace samegrad::detail {
 
@@ -57,6 +58,29 @@ SG_DETAIL_COMPILED void note_operation(Communicator& communicator, const char* o
   communicator.ledger.note(Aspect::operations, op, lead.shape, details);
 }
 
+/// One large sum on one device. The shards take turns and their terms are added as the tree allows, so that few exist
+/// at a time.
+SG_DETAIL_COMPILED Array sum_in_turn(const char* op, const Partition& partition, std::span<const Array> inputs,
+                                     const RowOutput& out, ShardKernel kernel) {
+  Group& group = *partition.group;
+  const int device = group.slot(0).device;
+  int ordinal = 0;
+  return add_tree(op, group, 0, group.size(), out.order, [&](int begin, int end) -> Array {
+    const bool has_rows = partition.begin(begin) < partition.begin(end);
+    if (has_rows && end - begin > 1) return {};
+    const Array term = new_array(out.kind, device, out.shape, out.order);
+    if (!has_rows) {
+      fill_zero(term);
+      return term;
+    }
+    std::vector<RowInput> reads;
+    reads.reserve(inputs.size());
+    for (const Array& a : inputs) reads.push_back(whole(a.is_split() ? a.piece(begin) : a));
+    kernel({reads, {&term, 1}, device, partition.begin(begin), ordinal++});
+    return term;
+  });
+}
+
 SG_DETAIL_COMPILED void run_split(const char* op, const Form& lead, List<RowInput> inputs, List<RowOutput> outputs,
                                   std::span<Array> results, ShardKernel kernel) {
   const Partition& partition = *lead.partition;
@@ -75,6 +99,11 @@ SG_DETAIL_COMPILED void run_split(const char* op, const Form& lead, List<RowInpu
       fail(op, "an input of shape ", array->shape, " cannot be split like one of shape ", lead.shape);
     }
     elements += array->numel();
+  }
+  if (outputs.size() == 1 && outputs[0].rule == RowOutput::Rule::summed && outputs[0].shape.numel() >= large_sum &&
+      group.is_on_one_device() && group.slot(0).device == lead.device) {
+    results[0] = sum_in_turn(op, partition, placed, outputs[0], kernel);
+    return;
   }
   for (std::size_t j = 0; j < outputs.size(); ++j) {
     results[j] = new_output(op, outputs[j], lead);

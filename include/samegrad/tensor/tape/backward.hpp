@@ -59,6 +59,25 @@ class Backward : public Walk {
     receive(schedule_.number_of(node_->edges[i].get()), std::move(gradient));
   }
 
+  /// Whether the gradient of a whole input, from rows that are split as `grad()` is, is better sent as its sum than as
+  /// partial. That is only where it changes no bit: the terms would meet no others before they are added up.
+  SG_DETAIL_COMPILED bool takes_sum(std::size_t i) const {
+    const Form& sent = form(i);
+    if (!grad_.is_split() || sent.numel() < large_sum || !grad_.group().is_on_one_device()) return false;
+    for (Node* node = node_->edges[i].get(); node != nullptr; node = node->edges[0].get()) {
+      if (node->form.kind != sent.kind || node->form.numel() != sent.numel() || !may_sum_early(*node, grad_.group()))
+        break;
+      if (sums_each_use(*node, grad_.group())) return true;
+      if (schedule_.users(*node) > 1) break;
+      if (node->is_leaf) {
+        const std::lock_guard lock(node->mutex);
+        return !static_cast<Leaf*>(node)->partial.defined();
+      }
+      if (!node->passes_partial || node->edges.size() != 1) break;
+    }
+    return false;
+  }
+
   /// `send` for a partial gradient whose sum must first pass through `after_sum`.
   SG_DETAIL_COMPILED void send_after_sum(std::size_t i, Array terms, AfterSum after_sum) {
     if (!needs(i)) return;
@@ -114,13 +133,25 @@ class Backward : public Walk {
     return slots_[index];
   }
 
+  bool may_sum_early(const Node& node, const Group& group) const {
+    return node.form.is_whole() && node.form.kind->wide == nullptr && group.deferrals == 0 && !keeps_partial_;
+  }
+
+  /// A large tied weight, such as an embedding that is also the output layer, would keep a term for every shard all
+  /// through the pass. This changes the order of addition, so it goes by nothing but the graph and the policy.
+  SG_DETAIL_COMPILED bool sums_each_use(const Node& node, const Group& group) const {
+    return group.fixed_order && node.form.numel() >= large_sum && schedule_.users(node) == 2;
+  }
+
   void receive(std::size_t number, Array gradient) {
     const Node& target = schedule_.node(number);
     Slot& sum = slot(number);
     if (gradient.is_partial()) {
       if (gradient.kind->wide != nullptr) gradient = widened_array(gradient);
-      gradient = target.form.is_whole() ? accumulate_partial(sum.partial, std::move(gradient), target.form.order())
-                                        : all_reduced(target.name, std::move(gradient));
+      const bool waits = target.form.is_whole() &&
+                         !(sums_each_use(target, gradient.group()) && may_sum_early(target, gradient.group()));
+      gradient = waits ? accumulate_partial(sum.partial, std::move(gradient), target.form.order())
+                       : all_reduced(target.name, std::move(gradient));
       if (!gradient.defined()) return;
     }
     if (!gradient.is_whole() || !target.form.is_whole()) gradient = placed_as("backward", gradient, target.form);

@@ -35,6 +35,7 @@ class Roots final : public Node {
  private:
   static std::vector<Ref<Node>> nodes_of(const std::vector<AnyTensor>& tensors) {
     std::vector<Ref<Node>> nodes;
+    nodes.reserve(tensors.size());
     for (const AnyTensor& x : tensors) nodes.push_back(variable_of(x).node);
     return nodes;
   }

@@ -27,17 +27,19 @@ struct DepthwiseWork {
   T* result;
 };
 
-/// Calls `Step::run<V>(channel, args...)` over `channels`, with `V` a whole vector, then a short one, then a scalar.
+/// Calls `Step::run<V, Bytes>(channel, args...)` over `channels`, with `V` a whole vector, then a short one, then a
+/// scalar.
 template <class Step, class T, int Bytes, class... Args>
 SG_DETAIL_KERNEL void across_channels(Range channels, const Args&... args) {
   constexpr int wide = lanes_in<T, Bytes>;
   constexpr int narrow = lanes_in<T, 16>;
   Index channel = channels.begin;
-  for (; channel + wide <= channels.end; channel += wide) Step::template run<Vec<T, wide>>(channel, args...);
+  for (; channel + wide <= channels.end; channel += wide) Step::template run<Vec<T, wide>, Bytes>(channel, args...);
   if constexpr (narrow < wide) {
-    for (; channel + narrow <= channels.end; channel += narrow) Step::template run<Vec<T, narrow>>(channel, args...);
+    for (; channel + narrow <= channels.end; channel += narrow)
+      Step::template run<Vec<T, narrow>, Bytes>(channel, args...);
   }
-  for (; channel < channels.end; ++channel) Step::template run<T>(channel, args...);
+  for (; channel < channels.end; ++channel) Step::template run<T, Bytes>(channel, args...);
 }
 
 template <class T>
@@ -59,7 +61,7 @@ struct DepthwiseKernel {
   }
 
   struct Step {
-    template <class V>
+    template <class V, int Bytes>
     SG_DETAIL_KERNEL static void run(Index channel, const DepthwiseWork<T>& work, const Row<T> (&rows)[count]) {
       V sums[count];
       V value{};
@@ -72,7 +74,7 @@ struct DepthwiseKernel {
 #pragma GCC unroll 6
         for (int i = 0; i < count; ++i) {
           read(value, rows[i].a + (tap->shift * work.stride + channel));
-          sums[i] += value * weight;
+          multiply_add<(Bytes > 16)>(sums[i], value, weight);
         }
       }
 #pragma GCC unroll 6
@@ -97,7 +99,7 @@ struct DepthwiseWeightKernel {
   }
 
   struct Step {
-    template <class V>
+    template <class V, int Bytes>
     SG_DETAIL_KERNEL static void run(Index channel, const DepthwiseWork<T>& work) {
       for (Index first = 0; first < work.tap_count; first += count) {
         V sums[count];
@@ -114,7 +116,7 @@ struct DepthwiseWeightKernel {
 #pragma GCC unroll 3
           for (int i = 0; i < count; ++i) {
             read(value, work.source + pixel->source * work.stride + shifts[i]);
-            sums[i] += value * gradient;
+            multiply_add<(Bytes > 16)>(sums[i], value, gradient);
           }
         }
 #pragma GCC unroll 3

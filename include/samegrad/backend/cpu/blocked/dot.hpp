@@ -31,22 +31,29 @@ struct DotKernel {
   SG_DETAIL_KERNEL static void run(const T* one, const T* const* many, Index length, T* sums) {
     constexpr int lanes = lanes_in<T, Bytes>;
     using V = Vec<T, lanes>;
-    V totals[dots_at_once] = {};
+    constexpr int parts = logical_bytes / Bytes;
+    V totals[dots_at_once][parts] = {};
     Index term = 0;
-    for (; term + lanes <= length; term += lanes) {
-      V left;
-      read(left, one + term);
+    while (term + parts * lanes <= length) {
 #pragma GCC unroll 4
-      for (int i = 0; i < dots_at_once; ++i) {
-        V right;
-        read(right, many[i] + term);
-        totals[i] += left * right;
+      for (int part = 0; part < parts; ++part, term += lanes) {
+        V left;
+        read(left, one + term);
+#pragma GCC unroll 4
+        for (int i = 0; i < dots_at_once; ++i) {
+          V right;
+          read(right, many[i] + term);
+          multiply_add(totals[i][part], left, right);
+        }
       }
     }
 #pragma GCC unroll 4
     for (int i = 0; i < dots_at_once; ++i) {
-      T sum = sum_lanes<T, lanes>(totals[i]);
-      for (Index rest = term; rest < length; ++rest) sum += one[rest] * many[i][rest];
+      if constexpr (parts == 4) totals[i][0] += totals[i][2];
+      if constexpr (parts == 4) totals[i][1] += totals[i][3];
+      if constexpr (parts > 1) totals[i][0] += totals[i][1];
+      T sum = sum_lanes<T, lanes>(totals[i][0]);
+      for (Index rest = term; rest < length; ++rest) multiply_add(sum, one[rest], many[i][rest]);
       sums[i] = sum;
     }
   }

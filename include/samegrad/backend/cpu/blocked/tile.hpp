@@ -17,7 +17,7 @@
 #include <utility>
 
 #include "samegrad/backend/cpu/instruction_set.hpp"
-#include "samegrad/backend/cpu/simd.hpp"
+#include "samegrad/backend/cpu/instructions.hpp"
 #include "samegrad/core/dtype.hpp"
 #include "samegrad/core/layout.hpp"
 
@@ -32,9 +32,6 @@ inline constexpr Index max_panel_width = max_tile_vectors * max_lanes;
 
 /// The most terms that a convolution gives one tile.
 inline constexpr Index longest_sum = 576;
-
-template <class T, int Bytes>
-inline constexpr int lanes_in = Bytes / static_cast<int>(sizeof(T));
 
 template <class V>
 SG_DETAIL_KERNEL void read(V& value, const void* from) {
@@ -94,8 +91,13 @@ SG_DETAIL_OUTLINE void finish_ragged(const Panel<T>& panel, const Row<T>* rows, 
   }
 }
 
+/// Adding -0 changes nothing, not even the sign of a zero.
 template <class T>
-inline constexpr T no_bias[max_panel_width] = {};
+inline constexpr auto no_bias = [] {
+  std::array<T, max_panel_width> zeros{};
+  zeros.fill(-T{0});
+  return zeros;
+}();
 
 template <class T, int Rows, int Vectors>
 struct TileKernel {
@@ -134,8 +136,9 @@ struct TileKernel {
         for (int j = 0; j < Vectors; ++j) read(row[j], b + j * lanes);
 #pragma GCC unroll 6
         for (int i = 0; i < Rows; ++i) {
+          const V factor = a[i][at] - V{};
 #pragma GCC unroll 4
-          for (int j = 0; j < Vectors; ++j) sums[i][j] += row[j] * a[i][at];
+          for (int j = 0; j < Vectors; ++j) multiply_add(sums[i][j], row[j], factor);
         }
       }
     }
@@ -157,7 +160,7 @@ struct TileKernel {
 #pragma GCC unroll 6
     for (int i = 0; i < Rows; ++i) {
       T* c = rows[i].c + c_shift;
-      const T* base = accumulate ? c : (bias != nullptr ? bias : no_bias<T>);
+      const T* base = accumulate ? c : (bias != nullptr ? bias : no_bias<T>.data());
 #pragma GCC unroll 4
       for (int j = 0; j < Vectors; ++j) {
         if (j == Vectors - 1 && whole < Vectors) {
