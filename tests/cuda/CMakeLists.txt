@@ -17,7 +17,7 @@ if(SAMEGRAD_CUDA_EMULATOR)
   target_compile_definitions(cuda_emulator PUBLIC SG_DETAIL_EMULATED_CUDA)
   # A GPU faults on a misaligned load, which most processors allow.
   set(alignment -fsanitize=alignment -fno-sanitize-recover=all)
-  target_compile_options(cuda_emulator PRIVATE -O2 INTERFACE -Wno-unknown-pragmas ${alignment})
+  target_compile_options(cuda_emulator PRIVATE -O2 INTERFACE -Wno-unknown-pragmas -ffp-contract=off ${alignment})
   target_link_options(cuda_emulator INTERFACE ${alignment})
   target_link_libraries(cuda_emulator PUBLIC samegrad_dev CUDNN::CUDNN)
 endif()

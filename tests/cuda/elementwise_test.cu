@@ -2,6 +2,7 @@
 #include <cstdint>
 
 #include "cuda/workbench.cuh"
+#include "samegrad/backend/portable/math.hpp"
 #include "samegrad/core/random.hpp"
 
 namespace test::gpu::elementwise_test {
@@ -39,6 +40,33 @@ TEMPLATE_TEST_CASE("map on a GPU matches the CPU in any layout", "", float, sg::
       for (std::size_t k = 0; k < 2; ++k) bench.keep(static_cast<T*>(operands[k].data), footprint(shape, strides[k]));
     });
   }
+}
+
+template <class T>
+struct ManyFunctions {
+  using Compute = T;
+  using Inputs = Types<T, T>;
+  using Outputs = Types<T, T, T, T>;
+  static constexpr bool simd = true;
+
+  template <class V>
+  SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(const V* in, V* out) const {
+    const V x = in[0] * T(1.37) + in[1] * T(0.0173);
+    out[0] = sg::math::exp(x) * sg::math::erf(x) + sg::math::tanh(x);
+    out[1] = sg::math::log(x * x + 1) + sg::math::pow(x * x + 1, x);
+    out[2] = sg::math::sin(x * T(1e6)) + sg::math::atan2(x, in[1]);
+    out[3] = sg::math::sqrt(x * x + 1) / 3;
+  }
+};
+
+TEMPLATE_TEST_CASE("elementary functions on a GPU have the CPU's bits", "", float, double) {
+  check_like_cpu([](auto& bench) {
+    constexpr Index count = 1031;
+    std::array<Strided, 6> operands;
+    for (Strided& operand : operands) operand = {bench.template draw<TestType>(count), {1}};
+    map(bench.on, ManyFunctions<TestType>{}, {count}, operands);
+    for (std::size_t k = 0; k < 4; ++k) bench.keep(static_cast<TestType*>(operands[k].data), count);
+  });
 }
 
 TEST_CASE("map on a GPU drops, adds and overwrites outputs as the CPU does") {

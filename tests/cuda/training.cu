@@ -1,5 +1,7 @@
 // Whole training steps on GPUs, against the CPU. The program is the same for both but for its device type.
+#include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdint>
 #include <cstdlib>
 #include <iostream>
@@ -199,6 +201,31 @@ TEST_CASE("Nccl refuses ranks of two jobs that meet at one address", "[ranks]") 
   if (rank == "1") setenv("PMIX_NAMESPACE", "second", 1);
   CHECK_ERROR(sg::parallel::Nccl{}, "different jobs", "MASTER_PORT");
   setenv("WORLD_SIZE", size.c_str(), 1);
+}
+
+/// After the first step there is no gradient, so the moments decay past the least normal number.
+template <class D>
+std::vector<float> decayed_run() {
+  sg::manual_seed(2);
+  const sg::Tensor w = sg::randn<float>({131}, D{}).requires_grad_();
+  sg::optim::AdamW opt(w, {.lr = 0.1, .betas = {0.05, 0.2}});
+  for (int step = 0; step < 32; ++step) {
+    w.set_grad(gelu(w.detach()) * (step == 0 ? 1 : 0));
+    opt.step();
+  }
+  const sg::StateDict state = opt.state_dict();
+  std::vector<float> all = w.detach().to(sg::Cpu{}).to_vector();
+  for (const std::string& key : state.keys()) {
+    if (state.dtype(key) != sg::Dtype::float32) continue;
+    for (const float value : state.get<float>(key).to_vector()) all.push_back(value);
+  }
+  return all;
+}
+
+TEST_CASE("Random numbers, expressions and optimizers on a GPU have the CPU's bits, and keep no subnormals") {
+  const std::vector<float> all = decayed_run<sg::Cuda>();
+  CHECK(all == decayed_run<sg::Cpu>());
+  CHECK(std::none_of(all.begin(), all.end(), [](float value) { return std::fpclassify(value) == FP_SUBNORMAL; }));
 }
 
 }  // namespace test::gpu::training

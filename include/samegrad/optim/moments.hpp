@@ -25,7 +25,12 @@ struct MovingAverage {
 
 /// The weight that an average which began at zero has given to its values after `step` of them.
 SG_HOST_DEVICE inline double bias_correction(double decay, std::int64_t step) {
-  return 1 - math::pow(decay, static_cast<double>(step));
+  // 1 - decay^step by squaring, on the complements: that is quicker than `pow`, and nothing cancels.
+  double given = 0;
+  for (double power = 1 - decay; step > 0; step >>= 1, power *= 2 - power) {
+    if ((step & 1) != 0) given += power * (1 - given);
+  }
+  return given;
 }
 
 /// NaN in `b` propagates.

@@ -23,7 +23,7 @@ inline double checked_count(const char* op, const char* name, std::int64_t count
 }
 
 /// Falls from 1 to 0 as `share` goes from 0 to 1.
-inline double half_cosine(double share) { return (1 + math::cos(std::numbers::pi * share)) / 2; }
+SG_DETAIL_UNFUSED inline double half_cosine(double share) { return (1 + math::cos(std::numbers::pi * share)) / 2; }
 
 /// The schedule `floor + (initial - floor) * factor(step)`.
 template <class F>

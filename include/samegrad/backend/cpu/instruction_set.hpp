@@ -118,20 +118,21 @@ using WideTarget = FlagsTarget<SG_DETAIL_NATIVE_BYTES>;
 template <int Bytes>
 using TargetFor = std::conditional_t<Bytes == WideTarget::bytes, WideTarget, FlagsTarget<Bytes>>;
 
-/// The best version of such a kernel, or with `wide` false that of the flags.
-template <class Kernel, bool wide, class... Args>
+/// The best version of such a kernel, or with `wide` false that of the flags. The caller names its own file's two
+/// targets, since the linker may otherwise take this function from a file with other flags.
+template <class Kernel, bool wide, class Wide, int bytes, class... Args>
 auto best_kernel() -> void (*)(Args...) {
-  if constexpr (wide && WideTarget::bytes > SG_DETAIL_NATIVE_BYTES) {
+  if constexpr (wide && Wide::bytes > bytes) {
     if (chosen_instruction_set().load(std::memory_order_relaxed) != InstructionSet::portable) {
-      return &WideTarget::run<Kernel, Args...>;
+      return &Wide::template run<Kernel, Args...>;
     }
   }
-  return &FlagsTarget<SG_DETAIL_NATIVE_BYTES>::run<Kernel, Args...>;
+  return &FlagsTarget<bytes>::template run<Kernel, Args...>;
 }
 
 template <class Kernel, bool wide = true, class... Args>
 void run_best(Args... args) {
-  best_kernel<Kernel, wide, Args...>()(args...);
+  best_kernel<Kernel, wide, WideTarget, SG_DETAIL_NATIVE_BYTES, Args...>()(args...);
 }
 
 }  // namespace detail::cpu

@@ -101,9 +101,11 @@ SG_DETAIL_OUTLINE inline Vec<float, 4> emulated_fma(Vec<float, 4> a, Vec<float, 
     const Doubles sum = product + term;
     const Doubles part = sum - product;
     const Doubles lost = (product - (sum - part)) + (term - part);
-    const Bits inexact = bits_as<Bits>((lost < 0) | (lost > 0)) & 1;
-    const Bits rounded_away = (bits_as<Bits>(lost) ^ bits_as<Bits>(sum)) >> 63 & inexact;
-    const auto odd = bits_as<Doubles>((bits_as<Bits>(sum) - rounded_away) | inexact);
+    const auto lost_some = (lost < 0) | (lost > 0);
+    const Bits inexact = load<Bits>(&lost_some) & 1;
+    const Bits rounded_away = (load<Bits>(&lost) ^ load<Bits>(&sum)) >> 63 & inexact;
+    const Bits bits = (load<Bits>(&sum) - rounded_away) | inexact;
+    const auto odd = load<Doubles>(&bits);
     c[i] = static_cast<float>(odd[0]);
     c[i + 1] = static_cast<float>(odd[1]);
   }

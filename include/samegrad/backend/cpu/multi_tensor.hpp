@@ -87,7 +87,8 @@ TaskKernel task_kernel(const F& functor, Types<T...> /*operands*/, std::index_se
   static_assert(sizeof...(T) <= max_task_operands && F::totals <= max_task_totals);
   static constexpr TaskOperand operands[] = {{format<T, C, T>(), format<T, T, C>(), (F::written >> k & 1U) != 0}...};
   constexpr bool wide = F::simd && !PassesVectorsToUser<F>;
-  return {best_kernel<RunVectors<F, k...>, wide, const void*, const void*, void* const*, Index, double*, bool*>(),
+  return {best_kernel<RunVectors<F, k...>, wide, WideTarget, SG_DETAIL_NATIVE_BYTES, const void*, const void*,
+                      void* const*, Index, double*, bool*>(),
           &functor,
           operands,
           sizeof(C),

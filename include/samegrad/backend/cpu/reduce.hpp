@@ -128,9 +128,10 @@ struct Fold {
 };
 
 template <class C, class R>
-SG_DETAIL_OUTLINE void run_reduction(const R& reducer, const BlockKernel& kernel, const Shape& shape, unsigned dims,
+SG_DETAIL_OUTLINE void run_reduction(const R& reducer, BlockKernel kernel, const Shape& shape, unsigned dims,
                                      std::span<Strided> operands) {
   auto* out = static_cast<typename R::Result*>(operands[0].data);
+  if (kernel.lanes > 1) kernel.lanes = lanes_in<C, logical_bytes>;  // where blocks end decides the order of additions
   const ReductionPlan plan = plan_reduction(shape, dims, R::uses_position, operands);
   const Index results = plan.results();
   const Index partials = std::max<Index>(plan.partials(), 1);

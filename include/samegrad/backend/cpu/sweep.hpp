@@ -102,8 +102,9 @@ BlockKernel block_kernel(const F& functor) {
   static_assert(Outputs::size + F::Inputs::size <= max_operands);
   BlockKernel kernel{nullptr, &functor, sizeof(C), 1, Outputs::size, formats<C, Outputs, typename F::Inputs>};
   if constexpr (!is_copy<F>) {
-    kernel.lanes = F::simd ? lanes_in<C, logical_bytes> : 1;
-    kernel.run = best_kernel<RunBlock<F, Outputs::size>, Floating<C>, const void*, void* const*, Index>();
+    using Run = RunBlock<F, Outputs::size>;
+    kernel.lanes = F::simd ? lanes_in<C, WideTarget::bytes> : 1;
+    kernel.run = best_kernel<Run, Floating<C>, WideTarget, SG_DETAIL_NATIVE_BYTES, const void*, void* const*, Index>();
   }
   return kernel;
 }
