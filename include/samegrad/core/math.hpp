@@ -27,9 +27,25 @@ struct LaneOf<V> {
 template <class V>
 using Lane = typename LaneOf<V>::type;
 
+#if defined(__x86_64__) && !defined(__AVX__) && !defined(__clang__) && !defined(__CUDACC__)
+#define SG_DETAIL_SPLAT_NEEDS_TARGET
+/// In a function with no target, g++ would set the lanes one by one, even once that is inlined into an AVX2 kernel.
+template <class V>
+__attribute__((target("avx2"))) inline void splat_avx2(V& to, Lane<V> value) {
+  to = value - V{};
+}
+#endif
+
 /// `value` in every lane.
 template <class V, class S>
 SG_HOST_DEVICE SG_DETAIL_INLINE V splat(S value) {
+#ifdef SG_DETAIL_SPLAT_NEEDS_TARGET
+  if constexpr (sizeof(V) == 32) {
+    V all;
+    splat_avx2(all, static_cast<Lane<V>>(value));
+    return all;
+  }
+#endif
   return static_cast<V>(static_cast<Lane<V>>(value) - V{});
 }
 

@@ -50,9 +50,18 @@ SG_DETAIL_AVX2 SG_DETAIL_FMA(float, 4, __builtin_ia32_vfmaddps(a, b, sum)) SG_DE
     SG_DETAIL_FMA(double, 8, __builtin_ia32_vfmaddpd512_mask(a, b, sum, 0xff, current_rounding))
 #undef SG_DETAIL_FMA
 
-    /// For 32 bytes, or for 64 where the flags have them. So are the rest.
-    template <class V>
-    SG_DETAIL_AVX2 void square_root(V& x) {
+        template <class T>
+        SG_DETAIL_AVX2 void broadcast(Vec<T, lanes_in<T, 32>>& to, T value) {
+  to = value - Vec<T, lanes_in<T, 32>>{};
+}
+template <class T>
+SG_DETAIL_AVX512 void broadcast(Vec<T, lanes_in<T, 64>>& to, T value) {
+  to = value - Vec<T, lanes_in<T, 64>>{};
+}
+
+/// For 32 bytes, or for 64 where the flags have them. So are the rest.
+template <class V>
+SG_DETAIL_AVX2 void square_root(V& x) {
   if constexpr (sizeof x[0] == 4) asm("vsqrtps %0, %0" : "+v"(x));
   if constexpr (sizeof x[0] == 8) asm("vsqrtpd %0, %0" : "+v"(x));
 }
@@ -114,6 +123,15 @@ SG_DETAIL_OUTLINE inline Vec<float, 4> emulated_fma(Vec<float, 4> a, Vec<float, 
 
 }  // namespace x86
 #endif
+
+/// In a function with no target, g++ would set the lanes of a wide vector one by one.
+template <class V, class T>
+SG_DETAIL_KERNEL void broadcast(V& to, T value) {
+#ifdef SG_DETAIL_X86
+  if constexpr (sizeof(V) > SG_DETAIL_NATIVE_BYTES) return x86::broadcast(to, value);
+#endif
+  to = value - V{};
+}
 
 /// sum += a * b with one rounding, for a scalar or a vector. `has_avx2` says that the calling kernel has that target.
 template <bool has_avx2 = false, class V>

@@ -136,7 +136,8 @@ struct TileKernel {
         for (int j = 0; j < Vectors; ++j) read(row[j], b + j * lanes);
 #pragma GCC unroll 6
         for (int i = 0; i < Rows; ++i) {
-          const V factor = a[i][at] - V{};
+          V factor;
+          broadcast(factor, a[i][at]);
 #pragma GCC unroll 4
           for (int j = 0; j < Vectors; ++j) multiply_add(sums[i][j], row[j], factor);
         }
