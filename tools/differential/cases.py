@@ -34,6 +34,7 @@ class Case:
     dtype: torch.dtype
     special: bool  # whether NaN and infinity may be among the values
     order: int  # of the highest derivative that is compared
+    precision: torch.dtype = torch.float64  # in which PyTorch computes
     inputs: list[Input] = field(default_factory=list)
     arguments: list[Any] = field(default_factory=list)
 
@@ -109,7 +110,7 @@ class Case:
         if values is None:
             values = [k / 8 for k in range(-24, 25)] + [0.0] * 3
             values += [math.nan, math.inf, -math.inf] * self.special
-        return self.tensor(shape, values, torch.float64)
+        return self.tensor(shape, values, self.precision)
 
     def variable(self, shape: Sequence[int] | None = None, values: Sequence[float] | None = None) -> torch.Tensor:
         """The same with a gradient, and by default of any shape."""

@@ -60,7 +60,7 @@ def reason_for_special_values(d: Difference) -> str | None:
         return "the derivative of a piecewise function at NaN, or of a product by a factor that is not finite"
     if d.operation in ("batch_norm", "binary_cross_entropy_with_logits", "var") and not d.ours.isfinite().any():
         return "terms are grouped differently, so NaN and infinity can stand for each other"
-    if d.operation == "attention" and d.ours.isnan().all():
+    if d.operation == "attention" and (d.ours.isnan() | d.theirs.isnan()).all():
         return "attention over queries or keys that are not finite gives NaN"
     return None
 

@@ -105,6 +105,20 @@ def compare(
     return differences
 
 
+def draw_case(label: str, element: torch.dtype, order: int, precision: torch.dtype = torch.float64) -> Case:
+    rng = random.Random(label)
+    return Case(rng, element, special=rng.random() < 0.25 and order == 1, order=order, precision=precision)
+
+
+def is_ill_conditioned(name: str, label: str, differences: list[Difference], exact: list[torch.Tensor] | str) -> bool:
+    """Whether PyTorch, computing in float32 itself, has errors of the same size."""
+    single = ask_pytorch(operations_of(torch.float32)[name], draw_case(label, torch.float32, 2, torch.float32))
+    if isinstance(single, str) or isinstance(exact, str):
+        return False
+    error = max((x - y).abs().max().item() for x, y in zip(single, exact, strict=True) if x.numel() > 0)
+    return all(d.kind == "gradient" and (d.ours - d.theirs).abs().max().item() <= 3 * error for d in differences)
+
+
 def run(dtype: str, program: Path, arguments: argparse.Namespace, tally: Counter[str]) -> None:
     element = getattr(torch, dtype)
     orders = [order for order in arguments.orders if order == 1 or dtype in ("float64", "float32")]
@@ -114,8 +128,7 @@ def run(dtype: str, program: Path, arguments: argparse.Namespace, tally: Counter
             count = arguments.cases if name in (arguments.only or [name]) else 0
             for order, number in itertools.product(orders, range(count)):
                 label = f"{name} {dtype} {arguments.seed} {number}" + " second" * (order == 2)
-                rng = random.Random(label)
-                case = Case(rng, element, special=rng.random() < 0.25 and order == 1, order=order)
+                case = draw_case(label, element, order)
                 theirs = ask_pytorch(operation, case)
                 print(case.line(name), file=worker.stdin, flush=True)
                 answer = worker.stdout.readline()
@@ -123,7 +136,9 @@ def run(dtype: str, program: Path, arguments: argparse.Namespace, tally: Counter
                     sys.exit(f"The worker died on {label}:\n{case.line(name)}")
                 differences = compare(name, case, parse(answer), theirs, DTYPES[dtype][1])
                 unknown = [difference for difference in differences if not reason_for(difference)]
-                if unknown:
+                if unknown and dtype == "float32" and order == 2 and is_ill_conditioned(name, label, unknown, theirs):
+                    tally["known: terms cancel, and the error is within 3 times that of PyTorch in float32"] += 1
+                elif unknown:
                     print(f"{label}: {unknown[0]}")
                     tally["DIFFER"] += 1
                 elif differences:

@@ -88,7 +88,8 @@ SG_DETAIL_OUTLINE inline std::string checksums_of(const StateDict& all) {
   const std::vector<std::string> keys = sorted_keys(all);
   std::string list;
   for (const std::string& part : checksummed_parts(all.metadata)) {
-    list += (list.empty() ? "" : ",") + checksum_of(all, keys, part + ".");
+    if (!list.empty()) list += ',';
+    list += checksum_of(all, keys, part + ".");
   }
   return list;
 }
