@@ -49,10 +49,10 @@ def linear(batch: int, inputs: int, outputs: int) -> Row:
     return Row(f"linear, [{batch},{inputs}] to {outputs}", spec, 0.9)
 
 
-CNN = {"kind": "cnn", "shape": [128, 1, 28, 28]}
+CNN: Spec = {"kind": "cnn", "shape": [128, 1, 28, 28]}
 MLP = {"kind": "mlp", "shape": [64, 784]}
-GPT = {"kind": "gpt", "shape": [12], "context": 64}
-LARGE_GPT = {"kind": "gpt", "shape": [4], "context": 128, "layers": 12, "width": 768, "vocabulary": 50257}
+GPT: Spec = {"kind": "gpt", "shape": [12], "context": 64}
+LARGE_GPT: Spec = {"kind": "gpt", "shape": [4], "context": 128, "layers": 12, "width": 768, "vocabulary": 50257}
 CHAIN = {"kind": "chain", "shape": [2**24]}
 BF16, F16 = Side("native", {"bf16": True}), Side("native", {"f16": True})
 RANKS = {"parallel": "ranks"}

@@ -66,7 +66,7 @@ class Node : public Counted {
   }
 
   /// Keeps a value that is not `exposed` for `backward`. An undefined array holds a place.
-  SG_DETAIL_COMPILED void save(Array value) {
+  SG_DETAIL_COMPILED void save(Array&& value) {
     const std::uint64_t version = value.version();
     if (value.storage) value.storage->is_saved.store(true, std::memory_order_relaxed);
     if (saved_.empty() && savers() != nullptr) savers()->push_back(Ref<Node>::share(this));

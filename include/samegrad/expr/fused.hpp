@@ -137,7 +137,7 @@ class FusedNode final : public Node {
     }
     reach = Reach::elementwise;
     if (program_.from_result) {
-      save(*result);
+      save(Array(*result));
       return;
     }
     read_ = program_.reads(call.wanted);

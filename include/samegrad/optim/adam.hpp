@@ -64,7 +64,7 @@ struct AdamFamily {
   template <class V>
   SG_HOST_DEVICE SG_DETAIL_INLINE void operator()(V& param, const V& grad, V* s) const {
     s[2] = larger_of(s[2], second(s[1], grad * grad));  // without amsgrad, s[2] reads as zero
-    param -= step_size * first(s[0], grad) / (math::sqrt(s[2]) * correction + eps);
+    param -= step_size * first(s[0], grad) / math::fma(math::sqrt(s[2]), splat<V>(correction), splat<V>(eps));
   }
 };
 

@@ -18,7 +18,7 @@ struct MovingAverage {
   /// Folds `value` into `average` and returns that.
   template <class V>
   SG_HOST_DEVICE SG_DETAIL_INLINE V operator()(V& average, const V& value) const {
-    average = decay * average + weight * value;
+    average = math::fma(splat<V>(decay), average, weight * value);
     return average;
   }
 };

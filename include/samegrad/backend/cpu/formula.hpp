@@ -23,6 +23,14 @@ struct RunStep {
   }
 };
 
+template <class W>
+struct FillStep {
+  template <int Bytes>
+  SG_DETAIL_KERNEL static void run(W* out, W number, Index count) {
+    for (Index i = 0; i < count; i += lanes_in<W, Bytes>) store(out + i, splat<Lanes<W, Bytes>>(number));
+  }
+};
+
 template <class W, class... F>
 void run_steps(const void* erased, void* const* blocks, Index count) {
   static constexpr void (*loops[])(W*, const W*, const W*, const W*, Index) = {
@@ -48,7 +56,7 @@ void run_steps(const void* erased, void* const* blocks, Index count) {
         const auto argument = [&, given = arguments](std::size_t k) { return values[given[given[k] < 0 ? 0 : k]]; };
         loops[static_cast<int>(function)](out, argument(0), argument(1), argument(2), length);
       } else if (first == 0) {
-        for (Index j = 0; j < length; j += line) std::fill_n(out + j, line, static_cast<W>(number));
+        run_best<FillStep<W>>(out, static_cast<W>(number), length);
       }
     }
   }

@@ -133,6 +133,18 @@ class Backward : public Walk {
     return slots_[index];
   }
 
+  Slot take_slot(std::size_t number) {
+    if (slot_of_[number] == none) return {};
+    free_.push_back(slot_of_[number]);
+    Slot& kept = slots_[slot_of_[number]];
+    Slot sum = std::move(kept);
+    // Moving has taken their memory, and this makes them undefined.
+    kept.direct.kind = kept.partial.kind = nullptr;
+    kept.direct.axis = kept.partial.axis = unsplit;
+    kept.terms = 0;
+    return sum;
+  }
+
   bool may_sum_early(const Node& node, const Group& group) const {
     return node.form.is_whole() && node.form.kind->wide == nullptr && group.deferrals == 0 && !keeps_partial_;
   }
@@ -143,7 +155,7 @@ class Backward : public Walk {
     return group.fixed_order && node.form.numel() >= large_sum && schedule_.users(node) == 2;
   }
 
-  void receive(std::size_t number, Array gradient) {
+  void receive(std::size_t number, Array&& gradient) {
     const Node& target = schedule_.node(number);
     Slot& sum = slot(number);
     if (gradient.is_partial()) {
@@ -174,14 +186,9 @@ class Backward : public Walk {
 
   SG_DETAIL_COMPILED void visit(std::size_t number) {
     Node& node = schedule_.node(number);
-    Slot sum;
-    if (const std::size_t index = slot_of_[number]; index != none) {
-      sum.direct = std::exchange(slots_[index].direct, {});
-      if (sum.direct.defined() && node.form.kind->wide != nullptr)
-        sum.direct = narrowed_to(node.form.kind, std::move(sum.direct));
-      slots_[index].terms = 0;
-      if (slots_[index].partial.defined()) sum.partial = std::exchange(slots_[index].partial, {});
-      free_.push_back(index);
+    Slot sum = take_slot(number);
+    if (sum.direct.defined() && node.form.kind->wide != nullptr) {
+      sum.direct = narrowed_to(node.form.kind, std::move(sum.direct));
     }
     if (node.hooks || is_target(number)) intercept(number, sum);
     if (!goes_through(number)) return;

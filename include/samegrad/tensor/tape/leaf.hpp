@@ -62,8 +62,8 @@ class Leaf final : public Node, public ParameterLinks {
   }
 
   /// Never changes a gradient that the user still holds.
-  SG_DETAIL_COMPILED void add_gradient(Array term) {
-    term = narrowed_to(form.kind, std::move(term));
+  SG_DETAIL_COMPILED void add_gradient(Array&& term) {
+    if (term.kind != form.kind) term = narrowed_to(form.kind, std::move(term));
     if (gradient_ && !gradient_->node && gradient_->has_one_owner() && is_exclusive(gradient_->array)) {
       return add_into(gradient_->array, gradient_->array, term);
     }
@@ -92,7 +92,7 @@ class Leaf final : public Node, public ParameterLinks {
     unreachable = std::move(gradient_);
   }
 
-  void store(Array value) { gradient_ = make_ref<Variable>(std::move(value)); }
+  void store(Array&& value) { gradient_ = make_ref<Variable>(std::move(value)); }
 
   Ref<Variable> gradient_;
 };

@@ -80,8 +80,9 @@ SG_DETAIL_COMPILED void for_each_block(const Products& work, FunctionRef<void(In
 
 /// Into how many parts to cut `results` sums of `terms` terms each. The parts give threads work when results are few,
 /// and add a level to the summation, which keeps very long sums accurate.
-inline Index sum_parts(Index terms, Index results) {
-  constexpr Index shortest_part = 2048;
+inline Index sum_parts(Index terms, Index results, bool over_batch) {
+  // Parts of a small result are cheap to add up, and let a thread keep to the rows of a batch that it has just made.
+  const Index shortest_part = over_batch && results <= 8192 ? 512 : 2048;
   constexpr Index most_partial_sums = Index{1} << 21;
   const Index parts = std::clamp<Index>(std::min(terms / shortest_part, most_partial_sums / results), 1, 256);
   return static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(parts)));

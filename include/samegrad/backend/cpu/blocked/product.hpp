@@ -78,8 +78,11 @@ void multiply_whole(const GemmArgs<T>& args) {
 template <class T>
 class PartialSums {
  public:
-  PartialSums(Index terms, Index size, T* result)
-      : count_(sum_parts(terms, size)), size_(size), result_(result), parts_(count_ > 1 ? count_ * size : 0) {}
+  PartialSums(Index terms, Index size, T* result, bool over_batch = true)
+      : count_(sum_parts(terms, size, over_batch)),
+        size_(size),
+        result_(result),
+        parts_(count_ > 1 ? count_ * size : 0) {}
 
   Index count() const { return count_; }
   T* part(Index i) const { return count_ > 1 ? parts_.data() + i * size_ : result_; }
@@ -116,11 +119,12 @@ SG_DETAIL_OUTLINE void multiply_matrices(const GemmArgs<T>& args) {
     zeros.a = zeros.b = {&zero};
     return multiply_whole(zeros);
   }
-  if (sum_parts(args.k, args.batch * args.m * args.n) == 1) return multiply_whole(args);
+  const bool over_batch = args.a.col_stride != 1;  // as for a weight's gradient
+  if (sum_parts(args.k, args.batch * args.m * args.n, over_batch) == 1) return multiply_whole(args);
 
   const Multiplier<T>& multiplier = Multiplier<T>::current();
   for (Index i = 0; i < args.batch; ++i) {
-    const PartialSums<T> sums(args.k, args.m * args.n, args.c + i * args.c_batch_stride);
+    const PartialSums<T> sums(args.k, args.m * args.n, args.c + i * args.c_batch_stride, over_batch);
     const Products work{sums.count(), args.m, args.n, args.k / sums.count()};
     for_each_block(work, [&](Index part, Range rows, Range cols) {
       GemmArgs<T> one = args;
