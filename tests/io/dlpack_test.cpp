@@ -26,6 +26,7 @@ struct Foreign {
 std::vector<double> foreign_read(const DLTensor& tensor) {
   std::vector<double> values(static_cast<std::size_t>(tensor.shape[0]));
 #ifdef SG_TEST_CUDA
+  const sg::detail::cuda::DeviceGuard current(tensor.device.device_id);
   const sg::detail::cuda::Stream stream(tensor.device.device_id);
   cudaMemcpyAsync(values.data(), tensor.data, values.size() * sizeof(double), cudaMemcpyDeviceToHost, stream.get());
   cudaStreamSynchronize(stream.get());

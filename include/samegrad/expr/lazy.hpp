@@ -31,6 +31,12 @@ class Lazy {
     term_->function = Function::input;
     term_->tensor = tensor;
   }
+  // nvcc would take defaulted ones for device code, since the table of scalar functions calls them.
+  // NOLINTBEGIN(modernize-use-equals-default)
+  Lazy(const Lazy& other) : term_(other.term_) {}
+  ~Lazy() {}
+  // NOLINTEND(modernize-use-equals-default)
+  Lazy& operator=(const Lazy&) = default;
 
   SG_DETAIL_COMPILED static Lazy call(Function function, const Lazy& a, const Lazy* b = nullptr,
                                       const Lazy* c = nullptr) {

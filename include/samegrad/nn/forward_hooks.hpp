@@ -140,6 +140,11 @@ decltype(auto) call_forward(M& module, Args&&... args) {
   }
 }
 
+template <class F>
+concept NamesItsArguments = requires(F function) {
+  std::function(function);
+};
+
 }  // namespace detail
 
 namespace nn {
@@ -150,7 +155,7 @@ class [[nodiscard]] ForwardHook {
   ForwardHook() = default;
   template <class M, class F>
   ForwardHook(const M& module, F hook) {
-    static_assert(detail::holds<requires { std::function(hook); }>,
+    static_assert(detail::holds<detail::NamesItsArguments<F>>,
                   "samegrad: a forward hook names the types of its tensors, as in [](const sg::Tensor<float>& output)");
     using Hooks = detail::ForwardHooks<std::void_t<M>>;
     const auto entry = std::make_shared<const typename Hooks::Entry>(typename Hooks::Entry{

@@ -91,7 +91,9 @@ class TypedRuleState final : public RuleState {
     }
   }
 
-  void update_layers(const Batch& batch, const Pass& pass) requires Layerwise<Rule> {
+  // A template, since clang 14 ignores a plain member's constraint in an explicit instantiation.
+  template <Layerwise = Rule>
+  void update_layers(const Batch& batch, const Pass& pass) {
     const Exec<D> on{batch.device};
     std::vector<Array> directions;
     std::vector<TensorTask<2>> lengths;

@@ -72,9 +72,9 @@ Y custom_op(const char* name, const X& result, const std::vector<std::type_ident
     const std::vector<Y> gradients = function(Y(detail::AnyTensor(grads[0])), tensors);
     return Untyped(gradients.begin(), gradients.end());
   };
-  return Y(std::move(detail::CustomNode<>::record(name, {detail::evaluated(result)}, {inputs.begin(), inputs.end()},
-                                                  {saved.begin(), saved.end()}, std::move(erased),
-                                                  options.differentiable)[0]));
+  return Y(std::move(detail::CustomNode<>::record(name, Untyped(1, detail::evaluated(result)),
+                                                  {inputs.begin(), inputs.end()}, {saved.begin(), saved.end()},
+                                                  std::move(erased), options.differentiable)[0]));
 }
 
 /// The same for tensors of any dtypes. `results` is a `std::tuple` or one tensor, and `backward` is given their

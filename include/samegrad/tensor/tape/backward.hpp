@@ -137,12 +137,7 @@ class Backward : public Walk {
     if (slot_of_[number] == none) return {};
     free_.push_back(slot_of_[number]);
     Slot& kept = slots_[slot_of_[number]];
-    Slot sum = std::move(kept);
-    // Moving has taken their memory, and this makes them undefined.
-    kept.direct.kind = kept.partial.kind = nullptr;
-    kept.direct.axis = kept.partial.axis = unsplit;
-    kept.terms = 0;
-    return sum;
+    return std::exchange(kept, {});
   }
 
   bool may_sum_early(const Node& node, const Group& group) const {
