@@ -173,7 +173,8 @@ void train(const std::string& name, const Strategy& strategy, const Run& run) {
     const sg::Tensor all = sg::randn<float>({11, 108});
     const sg::Tensor x = dp.split(all.chunk(dp.size(), 0).at(static_cast<std::size_t>(dp.rank())).clone());
     opt.zero_grad();
-    sg::cross_entropy(net(x), argmax(x.narrow(1, 0, 5), 1)).backward();
+    const sg::Tensor labels = argmax(x.narrow(1, 0, 5), 1);
+    sg::cross_entropy(net(x), labels).backward();
     opt.step({.max_norm = 1});
     schedule.step();
     ema.update(net);
