@@ -3,7 +3,7 @@
 # UBSan and memory caps. An input that breaks a reader is saved in the build folder, and the script fails.
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
-need "${library_packages[@]}" "${image_packages[@]}" clang libclang-rt-dev
+need "${library_packages[@]}" "${image_packages[@]}" "${text_packages[@]}" clang libclang-rt-dev
 
 seconds=${1:-300}
 targets=("${@:2}")
@@ -15,6 +15,8 @@ out=${BUILD_DIR:-$root/build-fuzz}
 fuzz() {
   local target=$1 seeds=files
   [[ $target != bmp && $target != image ]] || seeds=images
+  [[ $target != tokenizer ]] || seeds=text
+  [[ $target != jinja ]] || seeds=templates
   mkdir -p "$out/$target-corpus"
   clang++ -std=c++20 -O1 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all \
     -I"$root/include" -I"$root/tests" -DSG_TEST_FIXTURES="\"$root/tests/fixtures\"" \
@@ -28,5 +30,5 @@ fuzz() {
 }
 
 export -f fuzz
-export root out seconds libraries="${image_libraries[*]}"
+export root out seconds libraries="${image_libraries[*]} ${text_libraries[*]}"
 printf '%s\n' "${targets[@]}" | xargs -n 1 -P "$jobs" bash -ec 'fuzz "$1"' fuzz

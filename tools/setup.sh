@@ -5,7 +5,9 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
 library_packages=(g++ cmake ninja-build nlohmann-json3-dev libxxhash-dev zlib1g-dev libopenmpi-dev openmpi-bin)
 image_packages=(libturbojpeg0-dev libpng-dev libwebp-dev libtiff-dev)
 image_libraries=(-lturbojpeg -lpng -lwebp -ltiff)
-test_packages=("${library_packages[@]}" "${image_packages[@]}" catch2 libdlpack-dev libeigen3-dev)
+text_packages=(libonig-dev libutf8proc-dev)
+text_libraries=(-lonig -lutf8proc)
+test_packages=("${library_packages[@]}" "${image_packages[@]}" "${text_packages[@]}" catch2 libdlpack-dev libeigen3-dev)
 
 # need PACKAGE...: installs the missing ones on Debian and Ubuntu. Elsewhere it names them and carries on.
 need() {

@@ -14,6 +14,8 @@ COMPONENTS = {
     "data": ["zlib/[>=1.2.11 <2]"],
     # libtiff is first, so that any version that it fixes of the others is the one taken.
     "images": ["libtiff/[>=4.3 <5]", "libjpeg-turbo/[>=2.1 <4]", "libpng/[>=1.6.37 <2]", "libwebp/[>=1.2 <2]"],
+    "text": ["nlohmann_json/[>=3.11 <4]", "oniguruma/[>=6.9.5 <7]", "utf8proc/[>=2.7 <3]"],
+    "pretrained": ["nlohmann_json/[>=3.11 <4]", "xxhash/[>=0.8.1 <1]"],
     "dlpack": ["dlpack/[>=0.6 <2]"],
     "mpi": ["openmpi/[>=4.1 <6]"],
 }
@@ -39,9 +41,8 @@ class Samegrad(ConanFile):
             copy(self, pattern, Path(self.recipe_folder).parents[1], self.export_sources_folder)
 
     def requirements(self) -> None:
-        for packages in self._components().values():
-            for package in packages:
-                self.requires(package, transitive_headers=True, transitive_libs=True)
+        for package in dict.fromkeys(package for packages in self._components().values() for package in packages):
+            self.requires(package, transitive_headers=True, transitive_libs=True)
 
     def validate(self) -> None:
         check_min_cppstd(self, 20)

@@ -14,6 +14,9 @@
 #ifdef USE_IO
 #include <samegrad/io.hpp>
 #endif
+#ifdef USE_TEXT
+#include <samegrad/text.hpp>
+#endif
 
 namespace sg = samegrad;
 
@@ -36,6 +39,9 @@ int main() {
 #endif
 #ifdef USE_EIGEN
   right &= as_eigen(x).rows() == 64;
+#endif
+#ifdef USE_TEXT
+  right &= sg::text::Tokenizer::from_pretrained(TOKENIZER).encode("").size() == 1;
 #endif
 #ifdef IMAGE_ROOT
   const sg::data::ImageFolder images(IMAGE_ROOT);

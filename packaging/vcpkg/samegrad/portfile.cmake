@@ -5,7 +5,7 @@ get_filename_component(SOURCE_PATH "${CURRENT_PORT_DIR}/../../.." ABSOLUTE)
 vcpkg_check_features(
   OUT_FEATURE_OPTIONS options
   FEATURES cuda SAMEGRAD_CUDA data SAMEGRAD_DATA dlpack SAMEGRAD_DLPACK eigen SAMEGRAD_EIGEN
-           images SAMEGRAD_IMAGES io SAMEGRAD_IO mpi SAMEGRAD_MPI)
+           images SAMEGRAD_IMAGES io SAMEGRAD_IO mpi SAMEGRAD_MPI pretrained SAMEGRAD_PRETRAINED text SAMEGRAD_TEXT)
 vcpkg_cmake_configure(SOURCE_PATH "${SOURCE_PATH}" OPTIONS ${options})
 vcpkg_cmake_install()
 vcpkg_cmake_config_fixup()
