@@ -5,6 +5,7 @@
 #include "samegrad/data/dataset.hpp"
 #include "samegrad/data/loader.hpp"
 #include "samegrad/data/readers.hpp"
+#include "samegrad/data/sequences.hpp"
 #include "samegrad/data/subset.hpp"
 #include "samegrad/images.hpp"
 #include "samegrad/samegrad.hpp"

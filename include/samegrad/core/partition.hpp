@@ -104,6 +104,7 @@ class Partition : public Counted {
   const Ref<Group> group;
   const std::vector<Index> bounds;
   const Ref<LoadedBatch> batch;  // if a loader made these rows, which took no meeting of the ranks
+  bool between_samples = false;  // a sample has several rows, and all lie on one slot
 
   /// For other rows of the same tensor.
   Ref<Partition> with_bounds(std::vector<Index> row_bounds) const {

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "samegrad/autograd/grad_mode.hpp"
 #include "samegrad/core/digest.hpp"
@@ -56,6 +57,16 @@ class Rank {
 namespace detail {
 
 using ReadSample = std::function<Fields(Index)>;
+
+/// What a `collate_fn` made of a whole batch.
+struct Collated {
+  Fields fields;
+  std::vector<Index> sample_ends;  // if each sample has rows of its own
+};
+
+/// Calls its argument with the number of each sample in turn, and then with -1, while the right random numbers run.
+using Draws = FunctionRef<void(FunctionRef<void(Index)>)>;
+using ReadBatch = std::function<Collated(Draws)>;
 
 /// Tells whether the loaders of two ranks that know nothing of each other serve one dataset.
 class DatasetProbe {
@@ -114,6 +125,7 @@ struct BatchPlan {
   Parts parts{};
   std::uint64_t seed = 0;
   Index epoch = 0;
+  ReadBatch collate = {};
 
   Index batches_from(Index position) const {
     const Index left = samples - position;
@@ -124,9 +136,8 @@ struct BatchPlan {
   /// This process's rows of the batch that starts at `position` in the epoch's order.
   SG_DETAIL_COMPILED HostBatch batch_from(Index position) const {
     HostBatch batch{{}, rows_from(position), describe(position)};
-    const auto bound = [&](Index part) {
-      return batch.rows / parts.count * part + std::min(part, batch.rows % parts.count);
-    };
+    if (collate) return collated(std::move(batch), position);
+    const auto bound = [&](Index part) { return even_bound(batch.rows, part); };
     const Index rows = bound(parts.end) - bound(parts.first);
     // A rank with no rows still needs the shapes, and takes them from the batch's first sample.
     if (rows > 0) position += bound(parts.first);
@@ -172,12 +183,54 @@ struct BatchPlan {
     return batch;
   }
 
-  Fields sample(Index index, bool& drew) const {
-    const Generator::Scope random({philox(stream(1), static_cast<std::uint64_t>(index)).wide(0), 0});
+  Index even_bound(Index rows, Index part) const {
+    return rows / parts.count * part + std::min(part, rows % parts.count);
+  }
+
+  /// Runs `work` with the random numbers that `number` has in this epoch.
+  void with_draws(Index number, bool& drew, FunctionRef<void()> work) const {
+    const Generator::Scope random({philox(stream(1), static_cast<std::uint64_t>(number)).wide(0), 0});
     const NoGrad no_grad;
-    Fields fields = source->get(index);
+    work();
     drew = drew || Generator::current()->peek().call != 0;
+  }
+
+  Fields sample(Index index, bool& drew) const {
+    Fields fields;
+    with_draws(index, drew, [&] { fields = source->get(index); });
     return fields;
+  }
+
+  /// Every process collates the whole batch, so that padding and the like are those of one, and keeps its own rows.
+  SG_DETAIL_COMPILED HostBatch collated(HostBatch batch, Index position) const {
+    bool drew = false;
+    Collated whole = collate([&](FunctionRef<void(Index)> take) {
+      for (Index i = 0; i < batch.rows; ++i)
+        with_draws(index_at(position + i), drew, [&] { take(index_at(position + i)); });
+      with_draws(samples + position, drew, [&] { take(-1); });
+    });
+    if (drew) batch.source->seed = Fingerprint().add(seed).add(epoch).value();
+    const Shape first = whole.fields[0].shape;
+    for (const HostArray& field : whole.fields) {
+      if (field.shape.empty() || field.shape[0] != (whole.sample_ends.empty() ? first[0] : whole.sample_ends.back())) {
+        fail("DataLoader", "the tensors that collate_fn gives must have the same number of rows, and as many as its ",
+             "rows() add up to; got the shapes ", first, " and ", field.shape);
+      }
+    }
+    batch.between_samples = !whole.sample_ends.empty();
+    for (Index part = 0; part <= parts.count; ++part) {
+      const Index even = even_bound(first[0], part);
+      Index nearest = batch.between_samples ? 0 : even;
+      for (const Index end : whole.sample_ends) nearest = end - even <= even - nearest ? end : nearest;
+      batch.bounds.push_back(nearest);
+    }
+    const Index begin = batch.bounds[static_cast<std::size_t>(parts.first)];
+    for (HostArray& field : whole.fields) {
+      field.data += begin * product(field.shape, 1, field.shape.rank()) * field.item();
+      field.shape[0] = batch.bounds[static_cast<std::size_t>(parts.end)] - begin;
+    }
+    batch.fields = std::move(whole.fields);
+    return batch;
   }
 };
 

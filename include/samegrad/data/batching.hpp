@@ -27,7 +27,7 @@ class Batching {
   };
 
   SG_DETAIL_OUTLINE Batching(ReadSample get, Index samples, std::uint64_t dataset,
-                             const data::DataLoaderOptions& options, BatchPlan::Parts parts)
+                             const data::DataLoaderOptions& options, BatchPlan::Parts parts, ReadBatch collate)
       : plan_{std::make_shared<DatasetProbe>(std::move(get), samples), samples, dataset, options, parts} {
     if (samples < 0) fail(op, "the dataset's size cannot be negative, got ", samples);
     if (options.batch_size < 1) fail(op, "batch_size must be at least 1, got ", options.batch_size);
@@ -37,6 +37,7 @@ class Batching {
     if (options.prefetch_factor < 1 || options.prefetch_factor > 1024) {
       fail(op, "prefetch_factor must be from 1 to 1024, got ", options.prefetch_factor);
     }
+    plan_.collate = std::move(collate);
     plan_.seed = options.seed ? *options.seed : draw_seed(options.shuffle);
   }
 

@@ -9,7 +9,9 @@
 #include <optional>
 #include <ranges>
 #include <tuple>
+#include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "samegrad/data/batching.hpp"
 #include "samegrad/data/dataset.hpp"
@@ -52,7 +54,7 @@ SG_DETAIL_OUTLINE Tensor<T, D> batch_field(const HostBatch& batch, std::size_t f
     set_history(rows, std::move(history));
     return wrap<T, D>(rows);
   }
-  const Shape shape = with_extent(host.shape, 0, batch.rows);
+  const Shape shape = with_extent(host.shape, 0, partition->bounds.back());
   const Shape strides = dense_strides(shape, row_major(shape.rank()));
   const Form form{kind_of<T, D>, target.home >= 0 ? target.home : D{}.index(), 0, shape, strides, partition};
   const Index first = partition->begin(target.group->first_local());
@@ -80,7 +82,11 @@ struct Moved<std::pair<A, B>, D>
 template <class Batch, class D>
 Batch to_batch(const HostBatch& batch, const BatchTarget& target) {
   Ref<Partition> partition;
-  if (target.group) partition = make_ref<Partition>(target.group, target.group->even_bounds(batch.rows), batch.source);
+  if (target.group) {
+    partition = make_ref<Partition>(
+        target.group, batch.bounds.empty() ? target.group->even_bounds(batch.rows) : batch.bounds, batch.source);
+    partition->between_samples = batch.between_samples;
+  }
   if constexpr (TupleLike<Batch>) {
     return [&]<std::size_t... i>(std::index_sequence<i...>) {
       return Batch(batch_field<typename std::tuple_element_t<i, Batch>::value_type, D>(batch, i, target, partition)...);
@@ -96,6 +102,41 @@ concept Splits = requires(const P& parallel) {
   splitter_of(parallel);
 };
 
+template <class Source>
+using SampleOf = std::remove_cvref_t<decltype(std::declval<const Source&>().get(0))>;
+
+/// Stands for no `collate_fn`.
+struct Stack {};
+
+template <class F, class Source>
+concept Collates = std::invocable < const F&,
+        std::vector<SampleOf<Source>>
+& > ;
+
+template <class Source, class Collate>
+struct Collation : std::type_identity<std::invoke_result_t<const Collate&, std::vector<SampleOf<Source>>&>> {};
+template <class Source>
+struct Collation<Source, Stack> : std::type_identity<SampleOf<Source>> {};
+
+template <class Source, class Collate>
+Collated collate_samples(const Source& dataset, const Collate& collate, Draws draws) {
+  std::vector<SampleOf<Source>> samples;
+  Collated out;
+  draws([&](Index index) {
+    if (index < 0) {
+      out.fields = to_fields(collate(samples));
+      return;
+    }
+    samples.push_back(dataset.get(index));
+    if constexpr (requires { collate.rows(samples.back()); }) {
+      const auto own = static_cast<Index>(collate.rows(samples.back()));
+      if (own < 0) fail("DataLoader", "a sample cannot have ", own, " rows");
+      out.sample_ends.push_back((out.sample_ends.empty() ? 0 : out.sample_ends.back()) + own);
+    }
+  });
+  return out;
+}
+
 }  // namespace detail
 
 namespace data {
@@ -103,10 +144,13 @@ namespace data {
 /// Each loop over a loader is one epoch, even if it is left early. A batch has the form of a sample, with each field
 /// stacked into a tensor and integers as int64. Its values, random transforms included, depend on neither the workers
 /// nor the ranks. An exception from the dataset is thrown by the loop when it reaches that batch.
-template <Dataset Source, Device D = Cpu>
-class DataLoader {
+///
+/// A `collate_fn` makes the batch instead, from a vector of samples of any type, as a tensor or a pair or tuple of
+/// them. If it also has `rows(sample)`, each sample has that many rows of the batch, and they stay on one device.
+template <class Source, Device D = Cpu, class Collate = detail::Stack>
+requires(Dataset<Source> || !std::same_as<Collate, detail::Stack>) class DataLoader {
  public:
-  using Batch = typename detail::Moved<detail::BatchOf<decltype(std::declval<const Source&>().get(0))>, D>::type;
+  using Batch = typename detail::Moved<detail::BatchOf<typename detail::Collation<Source, Collate>::type>, D>::type;
 
   /// Owns the epoch's workers, which stop when it is destroyed.
   class Iterator {
@@ -158,12 +202,20 @@ class DataLoader {
   /// than ranks. A copy of a loader shares the dataset, and has a position of its own.
   explicit DataLoader(Source dataset, const DataLoaderOptions& options = {},
                       Rank rank = {}) requires std::same_as<D, Cpu>
-      : DataLoader(std::move(dataset), options, {rank.size(), rank.rank(), rank.rank() + 1}, {}) {}
+      : DataLoader(std::move(dataset), options, Collate{}, {rank.size(), rank.rank(), rank.rank() + 1}, {}) {}
+  DataLoader(Source dataset, const DataLoaderOptions& options, Collate collate_fn,
+             Rank rank = {}) requires std::same_as<D, Cpu> && detail::Collates<Collate, Source>
+      : DataLoader(std::move(dataset), options, std::move(collate_fn), {rank.size(), rank.rank(), rank.rank() + 1},
+                   {}) {}
 
   /// Gives the whole batch as split tensors, on the devices of a `DataParallel`. Each rank reads only its own rows.
   template <detail::Splits Parallel>
   DataLoader(Source dataset, const DataLoaderOptions& options, const Parallel& parallel)
-      : DataLoader(std::move(dataset), options, parts_of(*splitter_of(parallel).group()),
+      : DataLoader(std::move(dataset), options, Collate{}, parallel) {}
+  /// With a `collate_fn`, each rank reads the whole batch.
+  template <detail::Splits Parallel>
+  DataLoader(Source dataset, const DataLoaderOptions& options, Collate collate_fn, const Parallel& parallel)
+      : DataLoader(std::move(dataset), options, std::move(collate_fn), parts_of(*splitter_of(parallel).group()),
                    {splitter_of(parallel).group(), splitter_of(parallel).home()}) {
     static_assert(
         detail::holds<std::same_as<D, typename Parallel::device_type>>,
@@ -190,13 +242,33 @@ class DataLoader {
   void load_state_dict(const StateDict& state) { batching_.load_state_dict(state); }
 
  private:
-  DataLoader(Source dataset, const DataLoaderOptions& options, detail::BatchPlan::Parts parts,
+  DataLoader(Source dataset, const DataLoaderOptions& options, Collate collate, detail::BatchPlan::Parts parts,
              detail::BatchTarget target)
       : dataset_(std::make_shared<const Source>(std::move(dataset))),
-        batching_([source = dataset_](std::int64_t index) { return detail::to_fields(source->get(index)); },
-                  static_cast<std::int64_t>(dataset_->size()),
-                  parts.end - parts.first < parts.count ? detail::name_of_dataset(*dataset_) : 0, options, parts),
+        batching_(make_batching(dataset_, std::move(collate), options, parts)),
         target_(std::move(target)) {}
+
+  static detail::Batching make_batching(const std::shared_ptr<const Source>& source, [[maybe_unused]] Collate collate,
+                                        const DataLoaderOptions& options, detail::BatchPlan::Parts parts) {
+    detail::ReadSample read;
+    detail::ReadBatch read_batch;
+    if constexpr (std::same_as<Collate, detail::Stack>) {
+      read = [source](std::int64_t index) { return detail::to_fields(source->get(index)); };
+    } else {
+      read_batch = [source, own = std::move(collate)](detail::Draws draws) {
+        return detail::collate_samples(*source, own, draws);
+      };
+      read = [read_batch](std::int64_t index) {
+        return read_batch([&](detail::FunctionRef<void(std::int64_t)> take) { take(index), take(-1); }).fields;
+      };
+    }
+    return {std::move(read),
+            static_cast<std::int64_t>(source->size()),
+            parts.end - parts.first < parts.count ? detail::name_of_dataset(*source) : 0,
+            options,
+            parts,
+            std::move(read_batch)};
+  }
 
   static detail::BatchPlan::Parts parts_of(const detail::Group& group) {
     return {group.size(), group.first_local(), group.end_local()};
@@ -215,10 +287,13 @@ class DataLoader {
 
 template <Dataset Source, detail::Splits Parallel>
 DataLoader(Source, const DataLoaderOptions&, const Parallel&) -> DataLoader<Source, typename Parallel::device_type>;
+template <class Source, detail::Collates<Source> Collate, detail::Splits Parallel>
+DataLoader(Source, const DataLoaderOptions&, Collate, const Parallel&)
+    -> DataLoader<Source, typename Parallel::device_type, Collate>;
 
 }  // namespace data
 }  // namespace samegrad
 
 /// A resumed epoch has fewer batches than `size()`.
-template <class Source, class D>
-inline constexpr bool std::ranges::disable_sized_range<samegrad::data::DataLoader<Source, D>> = true;
+template <class Source, class D, class Collate>
+inline constexpr bool std::ranges::disable_sized_range<samegrad::data::DataLoader<Source, D, Collate>> = true;

@@ -21,8 +21,10 @@ using Fields = std::vector<HostArray>;
 /// One process's rows of a batch.
 struct HostBatch {
   Fields fields;
-  Index rows = 0;  // of the whole batch
+  Index rows = 0;  // the samples of the whole batch
   Ref<LoadedBatch> source;
+  std::vector<Index> bounds = {};  // of each part's rows, if a `collate_fn` made them
+  bool between_samples = false;
 };
 
 class Prefetcher {
