@@ -7,6 +7,8 @@ if(NOT TARGET samegrad::io)
 endif()
 
 add_library(samegrad_test_support STATIC support/main.cpp support/test.cpp support/fixture.cpp)
+# Catch2's own code needs no checking, and takes long to instrument.
+set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=undefined)
 target_include_directories(samegrad_test_support PUBLIC .)
 target_compile_definitions(samegrad_test_support PUBLIC CATCH_CONFIG_FAST_COMPILE
                                                         SG_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
@@ -33,7 +35,7 @@ function(samegrad_add_tests name)
                                               $<TARGET_NAME_IF_EXISTS:samegrad::data>
                                               $<TARGET_NAME_IF_EXISTS:samegrad::dlpack>)
   # The others stay header-only, so that both ways are tested.
-  if(NOT name MATCHES "^(core|optimized)$")
+  if(NOT name MATCHES "^(core|optimized|text)$")
     target_link_libraries(${name}_tests PRIVATE samegrad::compiled)
   endif()
   set_target_properties(${name}_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
@@ -64,6 +66,15 @@ if(TARGET samegrad::data AND TARGET samegrad::images AND TARGET samegrad::dlpack
   samegrad_add_tests(files io data compatibility)
 else()
   samegrad_skip(files data images dlpack)
+endif()
+samegrad_add_tests(pretrained pretrained)
+if(TARGET samegrad::text)
+  samegrad_add_tests(text text)
+  if(TARGET text_tests)
+    target_link_libraries(text_tests PRIVATE samegrad::text)
+  endif()
+else()
+  samegrad_skip(text text)
 endif()
 samegrad_add_tests(optimized optimized)
 if(TARGET optimized_tests)

@@ -14,32 +14,33 @@
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are keywords and types
 
 // For float, double and bf16.
-#define SG_DETAIL_FLOATING_INSTANCES(PREFIX, T)                                                                       \
-  PREFIX template void gemm(Exec<Cpu>, const GemmArgs<T>&);                                                           \
-  PREFIX template void conv_forward(Exec<Cpu>, const ConvForwardArgs<T>&);                                            \
-  PREFIX template void conv_backward_input(Exec<Cpu>, const ConvBackwardInputArgs<T>&);                               \
-  PREFIX template void conv_backward_weight(Exec<Cpu>, const ConvBackwardWeightArgs<T>&);                             \
-  PREFIX template AnyTensor record_linear<T, Cpu>(const char*, const AnyTensor&, const AnyTensor&, const AnyTensor&); \
-  PREFIX template AnyTensor record_matmul<T, Cpu>(const AnyTensor&, const AnyTensor&);                                \
-  PREFIX template AnyTensor record_conv<T, Cpu>(const char*, const AnyTensor&, const AnyTensor&, const AnyTensor&,    \
-                                                const ConvOptions<2>&);                                               \
-  PREFIX template AnyTensor record_pool<T, Cpu, false>(const Pooling&, const AnyTensor&);                             \
-  PREFIX template AnyTensor record_pool<T, Cpu, true>(const Pooling&, const AnyTensor&);                              \
-  PREFIX template Tensor<T> record_batch_norm<T, Cpu>(const BatchNormArguments&);                                     \
-  PREFIX template Tensor<T> record_layer_norm(const char*, const Tensor<T>&, const Shape&, const AnyTensor&,          \
-                                              const AnyTensor&, double, bool);                                        \
-  PREFIX template Tensor<T> record_group_norm(const Tensor<T>&, Index, const AnyTensor&, const AnyTensor&, double);   \
-  PREFIX template AnyTensor record_softmax<T, Cpu>(const char*, const AnyTensor&, Index, Softmax);                    \
-  PREFIX template AnyTensor record_label_loss<T, Cpu>(const ClassLoss&, const AnyTensor&, const Array&,               \
-                                                      const AnyTensor&);                                              \
-  PREFIX template Tensor<T> dropped(const Tensor<T>&, double, int);                                                   \
-  PREFIX template Tensor<T> run_sum<T, Cpu>(const SumRequest&, const FusedCall*, const AnyTensor&, SumKernel);        \
-  PREFIX template Tensor<T> sum_tensor(const SumRequest&, const Tensor<T>&);                                          \
-  PREFIX template Tensor<T> extreme<true>(const char*, const Tensor<T>&, const Shape&, bool);                         \
-  PREFIX template Tensor<std::int64_t> extreme_position<true>(const char*, const Tensor<T>&, const Shape&, bool);     \
-  PREFIX template Tensor<T> indexing::take(const indexing::Pick&, const Tensor<T>&, const Array&);                    \
-  PREFIX template Tensor<T> draw<T, Cpu>(const char*, const Form&, UniformDistribution<T>);                           \
-  PREFIX template Tensor<T> draw<T, Cpu>(const char*, const Form&, NormalDistribution<T>);                            \
+#define SG_DETAIL_FLOATING_INSTANCES(PREFIX, T)                                                                      \
+  PREFIX template void gemm(Exec<Cpu>, const GemmArgs<T>&);                                                          \
+  PREFIX template void conv_forward(Exec<Cpu>, const ConvForwardArgs<T>&);                                           \
+  PREFIX template void conv_backward_input(Exec<Cpu>, const ConvBackwardInputArgs<T>&);                              \
+  PREFIX template void conv_backward_weight(Exec<Cpu>, const ConvBackwardWeightArgs<T>&);                            \
+  PREFIX template AnyTensor record_linear<T, Cpu>(const char*, const AnyTensor&, const AnyTensor&, const AnyTensor&, \
+                                                  bool);                                                             \
+  PREFIX template AnyTensor record_matmul<T, Cpu>(const AnyTensor&, const AnyTensor&);                               \
+  PREFIX template AnyTensor record_conv<T, Cpu>(const char*, const AnyTensor&, const AnyTensor&, const AnyTensor&,   \
+                                                const ConvOptions<2>&);                                              \
+  PREFIX template AnyTensor record_pool<T, Cpu, false>(const Pooling&, const AnyTensor&);                            \
+  PREFIX template AnyTensor record_pool<T, Cpu, true>(const Pooling&, const AnyTensor&);                             \
+  PREFIX template Tensor<T> record_batch_norm<T, Cpu>(const BatchNormArguments&);                                    \
+  PREFIX template Tensor<T> record_layer_norm(const char*, const Tensor<T>&, const Shape&, const AnyTensor&,         \
+                                              const AnyTensor&, double, bool);                                       \
+  PREFIX template Tensor<T> record_group_norm(const Tensor<T>&, Index, const AnyTensor&, const AnyTensor&, double);  \
+  PREFIX template AnyTensor record_softmax<T, Cpu>(const char*, const AnyTensor&, Index, Softmax);                   \
+  PREFIX template AnyTensor record_label_loss<T, Cpu>(const ClassLoss&, const AnyTensor&, const Array&,              \
+                                                      const AnyTensor&);                                             \
+  PREFIX template Tensor<T> dropped(const Tensor<T>&, double, int);                                                  \
+  PREFIX template Tensor<T> run_sum<T, Cpu>(const SumRequest&, const FusedCall*, const AnyTensor&, SumKernel);       \
+  PREFIX template Tensor<T> sum_tensor(const SumRequest&, const Tensor<T>&);                                         \
+  PREFIX template Tensor<T> extreme<true>(const char*, const Tensor<T>&, const Shape&, bool);                        \
+  PREFIX template Tensor<std::int64_t> extreme_position<true>(const char*, const Tensor<T>&, const Shape&, bool);    \
+  PREFIX template Tensor<T> indexing::take(const indexing::Pick&, const Tensor<T>&, const Array&);                   \
+  PREFIX template Tensor<T> draw<T, Cpu>(const char*, const Form&, UniformDistribution<T>);                          \
+  PREFIX template Tensor<T> draw<T, Cpu>(const char*, const Form&, NormalDistribution<T>);                           \
   PREFIX template Array filled<Cpu>(Array, T);
 
 // For float and double, in which weights are kept and attention is computed.

@@ -1,10 +1,12 @@
 // What a back end provides. It is a device type `D`, a `Runtime<D>` that is a `BackendRuntime`, and these kernels:
 //
 //   map, reduce                                      core/elementwise.hpp
-//   for_each(exec, count, functor, cost)             calls `functor(i)` for each i, in any order, for about `cost`
-//   additions for_each_row                                     core/team.hpp multi_tensor core/multi_tensor.hpp
+//   for_each(exec, count, functor, cost)             calls `functor(i)` for each i, in any order
+//   for_each_row                                     core/team.hpp
+//   multi_tensor                                     core/multi_tensor.hpp
 //   run_formula                                      core/formula.hpp; `backend/portable/formula.hpp` has one for any
 //   gemm                                             core/gemm_args.hpp
+//   packed_gemm, which is optional                   core/packed_matrix.hpp
 //   conv_forward, conv_backward_input and _weight    core/conv_args.hpp
 //   check_bounds                                     core/bounds.hpp
 //
@@ -53,9 +55,10 @@ struct Strided {
 
 /// How a back end likes portable kernels to cut their work.
 struct Tuning {
-  Index attention_queries;  ///< in a block, at most
-  Index attention_scores;   ///< in a block, at most
-  Index lookup_run;         ///< neighbouring elements that one thread adds up
+  Index attention_queries;    ///< in a block, at most
+  Index attention_scores;     ///< in a block, at most
+  Index attention_key_heads;  ///< in a task over one sequence, at most
+  Index lookup_run;           ///< neighbouring elements that one thread adds up
 };
 
 struct DigestTask;

@@ -29,6 +29,8 @@ struct GemmArgs {
   Index batch = 1;
   Index c_batch_stride = 0;    ///< must keep the results apart when `batch` is more than 1
   bool exact_in_tf32 = false;  ///< the sources were widened from 16 bits, so TF32 would round none of them
+  /// On the CPU, an element's bits then depend on nothing but its own terms: not on m or n, nor on zeros at the end.
+  bool invariant = false;
 };
 
 }  // namespace samegrad::detail

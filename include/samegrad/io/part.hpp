@@ -8,7 +8,9 @@
 #include <type_traits>
 #include <utility>
 
+#include "samegrad/io/frozen_base.hpp"
 #include "samegrad/io/scalars.hpp"
+#include "samegrad/nn/collect.hpp"
 #include "samegrad/nn/restore.hpp"
 
 namespace samegrad::io {
@@ -28,6 +30,13 @@ class Part {
       : name_(std::move(name)),
         save_([&object]() -> StateDict { return object.state_dict(); }),
         load_([&object](const StateDict& state) { object.load_state_dict(state); }) {}
+
+  /// Leaves out the base of a module that has adapters.
+  template <Stateful T>
+  requires nn::Module<T> Part(std::string name, T& module)
+      : name_(std::move(name)),
+        save_([&module] { return detail::state_without_base(detail::inventory_of(module)); }),
+        load_([&module](const StateDict& state) { detail::load_over_base(detail::inventory_of(module), state); }) {}
 
   /// The tensor is restored in place, so an optimizer that trains it still does.
   template <class T, class D>

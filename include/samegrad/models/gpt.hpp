@@ -52,28 +52,21 @@ inline const models::GptOptions& checked(const models::GptOptions& o) {
 
 /// A linear layer whose weight is [inputs, outputs], as GPT-2's are.
 template <class P, class D>
-struct Projection final {
-  nn::Parameter<P, D> weight;
-  nn::Parameter<P, D> bias;
-  SG_MODULE(weight, bias)
-
-  Projection(Index inputs, Index outputs, double deviation = weight_deviation)
-      : weight(normal<Weight<P>>(0, deviation, {inputs, outputs}, D{})), bias(zeros<Weight<P>>({outputs}, D{})) {}
-
-  Activation<P, D> forward(const Activation<P, D>& x) const {
-    return linear(x, cast<Compute<P>>(weight).t(), cast<Compute<P>>(bias));
-  }
-  std::string extra_repr() const { return text(weight.size(0), ", ", weight.size(1)); }
-};
+nn::Linear<P, D> projection(Index inputs, Index outputs, double deviation = weight_deviation) {
+  return {
+      normal<Weight<P>>(0, deviation, {inputs, outputs}, D{}), zeros<Weight<P>>({outputs}, D{}), {.transposed = true}};
+}
 
 template <class P, class D>
 struct Attention final {
-  Projection<P, D> c_attn;
-  Projection<P, D> c_proj;
+  nn::Linear<P, D> c_attn;
+  nn::Linear<P, D> c_proj;
   Index heads;
 
   explicit Attention(const models::GptOptions& o)
-      : c_attn(o.width, 3 * o.width), c_proj(o.width, o.width, residual_deviation(o)), heads(o.heads) {}
+      : c_attn(projection<P, D>(o.width, 3 * o.width)),
+        c_proj(projection<P, D>(o.width, o.width, residual_deviation(o))),
+        heads(o.heads) {}
 
   Activation<P, D> forward(const Activation<P, D>& x, double dropout_p) const {
     const auto qkv =
@@ -95,12 +88,13 @@ struct Attention final {
 
 template <class P, class D>
 struct Mlp final {
-  Projection<P, D> c_fc;
-  Projection<P, D> c_proj;
+  nn::Linear<P, D> c_fc;
+  nn::Linear<P, D> c_proj;
   SG_MODULE(c_fc, c_proj)
 
   explicit Mlp(const models::GptOptions& o)
-      : c_fc(o.width, 4 * o.width), c_proj(4 * o.width, o.width, residual_deviation(o)) {}
+      : c_fc(projection<P, D>(o.width, 4 * o.width)),
+        c_proj(projection<P, D>(4 * o.width, o.width, residual_deviation(o))) {}
 
   Activation<P, D> forward(const Activation<P, D>& x) const { return c_proj(gelu_tanh(c_fc(x))); }
 };

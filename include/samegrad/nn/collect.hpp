@@ -29,7 +29,8 @@ void collect(Inventory& out, std::string_view name, const X& member) {
       member.samegrad_collect(out);
       out.end_module();
     } else if constexpr (Registered<X>) {
-      out.add(member, X::samegrad_is_parameter);
+      out.add(
+          member, X::samegrad_is_parameter, !requires { X::samegrad_is_unsaved; });
     } else if constexpr (std::same_as<X, nn::Mode>) {
       out.modes.push_back(const_cast<nn::Mode*>(&member));
     } else if constexpr (is_optional<X>) {
@@ -66,6 +67,14 @@ Inventory inventory_of(const M& module, bool describes = false) {
   Inventory out;
   out.describes = describes;
   collect(out, "", module);
+  return out;
+}
+
+/// The same without its unsaved buffers.
+template <nn::Module M>
+Inventory saved_tensors_of(const M& module) {
+  Inventory out = inventory_of(module);
+  std::erase_if(out.tensors, [](const Inventory::Entry& entry) { return !entry.is_saved; });
   return out;
 }
 

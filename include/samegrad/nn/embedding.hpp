@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 
 #include "samegrad/nn/weights.hpp"
 #include "samegrad/ops/embedding.hpp"
@@ -20,6 +21,10 @@ struct Embedding final {
       : weight(detail::new_parameter<P, D>("Embedding", {num_embeddings.value, embedding_dim.value})), options(chosen) {
     reset_parameters();
   }
+
+  /// Takes a table [num_embeddings, embedding_dim], and draws nothing.
+  explicit Embedding(Parameter<P, D>&& table, EmbeddingOptions chosen = {})
+      : weight(std::move(table)), options(chosen) {}
 
   void reset_parameters() {
     const std::int64_t padding = detail::indexing::padding_row("Embedding", options, weight.size(0));

@@ -34,6 +34,16 @@ class Inventory {
     std::string name;
     Variable* variable;
     bool is_parameter;
+    bool is_saved;
+  };
+
+  /// An `nn::Linear`, whose type is told by the last three.
+  struct LinearLayer {
+    std::string name;
+    void* layer;
+    Dtype weight;
+    Dtype compute;
+    int device_kind;
   };
 
   /// A module, whose tensors are [first, end).
@@ -49,7 +59,8 @@ class Inventory {
 
   std::vector<Entry> tensors;
   std::vector<nn::Mode*> modes;
-  std::vector<Line> modules;  // only if `describes`
+  std::vector<Line> modules;         // only if `describes`
+  std::vector<LinearLayer> linears;  // likewise
   bool describes = false;
 
   /// Lengthens the name of what is added, until the end of the scope.
@@ -69,9 +80,11 @@ class Inventory {
   };
 
   /// Skips an absent tensor.
-  SG_DETAIL_COMPILED void add(const AnyTensor& tensor, bool is_parameter) {
-    if (handle_of(tensor)) tensors.push_back({path_, handle_of(tensor).get(), is_parameter});
+  SG_DETAIL_COMPILED void add(const AnyTensor& tensor, bool is_parameter, bool is_saved = true) {
+    if (handle_of(tensor)) tensors.push_back({path_, handle_of(tensor).get(), is_parameter, is_saved});
   }
+
+  const std::string& path() const { return path_; }
 
   /// Lets a state have this key, which `load` then skips.
   SG_DETAIL_COMPILED void ignore(std::string_view name) {
@@ -93,6 +106,7 @@ class Inventory {
   SG_DETAIL_OUTLINE State state_dict() const {
     State state;
     for (const Entry& entry : tensors) {
+      if (!entry.is_saved) continue;
       if (state.contains(entry.name)) fail("state_dict", "two tensors have the key \"", entry.name, "\"");
       adopt(state, entry.name, snapshot(entry.variable->array));
     }
@@ -105,6 +119,7 @@ class Inventory {
     for (const std::string& name : ignored_) state.erase(name);
     std::vector<NamedArray> targets;
     for (const Entry& entry : tensors) {
+      if (!entry.is_saved) continue;
       // Many published checkpoints are older than BatchNorm's counter, and PyTorch loads them too.
       if (entry.name.ends_with("num_batches_tracked") && !state.contains(entry.name)) continue;
       targets.push_back({entry.name, entry.variable->array});

@@ -3,11 +3,29 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 
+#include "samegrad/core/packed_matrix.hpp"
 #include "samegrad/nn/weights.hpp"
 #include "samegrad/ops/linear.hpp"
 
-namespace samegrad::nn {
+namespace samegrad {
+namespace detail {
+
+/// How a linear layer differs from a plain one.
+struct LinearVariant {
+  bool transposed = false;  // the weight is [in, out]
+  bool invariant = false;   // see `GemmArgs`
+  bool is_head = false;     // and so takes no adapter
+  Weights format = Weights::float32;
+  double lora_alpha = 0;
+  double lora_dropout = 0;
+  bool use_rslora = false;
+};
+
+}  // namespace detail
+
+namespace nn {
 
 struct LinearOptions {
   bool bias = true;
@@ -20,7 +38,15 @@ struct Linear final {
   Parameter<P, D> bias;
   std::int64_t in_features;
   std::int64_t out_features;
-  SG_MODULE(weight, bias, in_features, out_features)
+  /// Absent until `lora::attach`: [r, in_features] and [out_features, r].
+  Parameter<P, D> lora_A;
+  Parameter<P, D> lora_B;
+
+  // These are for the library. Only a program that packs a weight or adapts it compiles `varied_forward`.
+  Buffer<std::int32_t, D> packed;  // in place of `weight`
+  detail::LinearVariant variant;
+  Activation<P, D> (*varied_forward)(const Linear&, const Activation<P, D>&) = nullptr;
+  Mode mode;
 
   Linear(detail::Count inputs, detail::Count outputs, LinearOptions options = {})
       : weight(detail::new_parameter<P, D>("Linear", Shape{outputs.value, inputs.value})),
@@ -30,15 +56,42 @@ struct Linear final {
     reset_parameters();
   }
 
+  Linear(Parameter<P, D>&& matrix, Parameter<P, D>&& offsets, const detail::LinearVariant& kind)
+      : weight(std::move(matrix)),
+        bias(std::move(offsets)),
+        in_features(weight.size(kind.transposed ? 0 : 1)),
+        out_features(weight.size(kind.transposed ? 1 : 0)),
+        variant(kind) {}
+
   void reset_parameters() { detail::reset_product(weight, bias); }
 
   Activation<P, D> forward(const Activation<P, D>& x) const {
-    return linear(x, cast<Compute<P>>(weight), detail::cast_if_present<Compute<P>>(bias));
+    if (varied_forward != nullptr) return varied_forward(*this, x);
+    const Activation<P, D> matrix = cast<Compute<P>>(weight);
+    return linear(x, variant.transposed ? matrix.t() : matrix, detail::cast_if_present<Compute<P>>(bias));
   }
 
   std::string extra_repr() const {
-    return detail::text(in_features, ", ", out_features, detail::unless_usual("bias", bias.defined(), true));
+    return detail::text(in_features, ", ", out_features, detail::unless_usual("bias", bias.defined(), true),
+                        detail::unless_usual("weights", variant.format, Weights::float32),
+                        lora_A.defined() ? detail::text(", r=", lora_A.size(0)) : "");
+  }
+
+  SG_DETAIL_MODULE_INTERFACE
+  void samegrad_collect(detail::Inventory& out) const {
+    detail::collect(out, "weight", weight);
+    if (packed.defined()) detail::collect(out, "weight_" + to_string(variant.format), packed);
+    detail::collect(out, "bias", bias);
+    if (lora_A.defined()) {
+      detail::collect(out, "lora_A.weight", lora_A);
+      detail::collect(out, "lora_B.weight", lora_B);
+    }
+    out.modes.push_back(const_cast<Mode*>(&mode));
+    if (!out.describes) return;
+    out.linears.push_back(
+        {out.path(), const_cast<Linear*>(this), dtype_of<Weight<P>>, dtype_of<Compute<P>>, detail::Runtime<D>::id});
   }
 };
 
-}  // namespace samegrad::nn
+}  // namespace nn
+}  // namespace samegrad

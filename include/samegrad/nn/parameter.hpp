@@ -164,6 +164,15 @@ class Buffer : public Tensor<Weight<P>, D> {
   }
 };
 
+/// A `Buffer` that is left out of the module's state, for values that its constructor makes, such as a table or a mask.
+template <class P, class D>
+class UnsavedBuffer final : public Buffer<P, D> {
+ public:
+  static constexpr bool samegrad_is_unsaved = true;
+
+  using Buffer<P, D>::Buffer;
+};
+
 /// A member for a module whose `forward` depends on `train()` and `eval()`.
 struct Mode {
   bool training = true;

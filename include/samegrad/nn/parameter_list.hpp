@@ -85,7 +85,7 @@ SG_DETAIL_OUTLINE nn::ParameterList<T, D> list_of(std::type_identity<Tensor<T, D
                                                   bool parameters) {
   nn::ParameterList<T, D> list;
   std::vector<const Variable*> seen;  // sorted
-  for (const auto& [name, variable, is_parameter] : inventory.tensors) {
+  for (const auto& [name, variable, is_parameter, is_saved] : inventory.tensors) {
     const Kind& kind = *variable->array.kind;
     const auto place = std::lower_bound(seen.begin(), seen.end(), variable, std::less<>{});
     if (is_parameter != parameters || !is_floating(kind.dtype) || (place != seen.end() && *place == variable)) continue;

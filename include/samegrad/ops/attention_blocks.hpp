@@ -23,7 +23,18 @@ struct AttentionPlan {
   bool causal;
   double dropout;
   RandomKey random;
-  bool true_hides;  // in a bool mask
+  bool true_hides;   // in a bool mask
+  Index offset = 0;  // if `causal`, query i sees the keys up to i + offset
+  Index window = 0;  // and no more than this many, unless it is 0
+  bool invariant = false;
+
+  /// Where these scores lie among larger ones, whose elements dropout numbers.
+  struct Within {
+    Index first;
+    Index queries;
+    Index keys;
+  };
+  Within within{0, queries, keys};
 };
 
 /// One pass over a shard whose inputs are q, k, v and two masks, of which the last or both may be undefined. Forward,
@@ -42,7 +53,8 @@ class AttentionBlocks {
     for (std::size_t i = 0; backward && i <= mask; ++i) {
       arrays[dq + i] = shard.out(i);
       // No block covers the keys that no query sees.
-      if (plan.queries == 0 || (plan.causal && (i == mask || plan.keys > plan.queries))) fill_zero(shard.out(i));
+      if (plan.queries == 0 || (plan.causal && (i == mask || plan.keys > plan.queries + plan.offset)))
+        fill_zero(shard.out(i));
     }
     const Shape batch = batch_of(arrays[y].shape);
     std::array<Shape, places + 1> strides;
@@ -105,19 +117,21 @@ class AttentionBlocks {
 
   void select(Index row, Index rows) {
     row_ = row;
-    const Index keys = plan_.causal ? std::min(plan_.keys, row + rows) : plan_.keys;
+    const Index keys = plan_.causal ? std::min(plan_.keys, plan_.offset + row + rows) : plan_.keys;
     block_ = ScoreBlock<W>{rows,
                            keys,
-                           plan_.causal ? row + 1 : keys,
+                           plan_.causal ? plan_.offset + row + 1 : keys,
                            static_cast<W>(plan_.scale),
                            scores_.data<W>(),
                            kept_.data<bool>(),
-                           static_cast<W>(kept_scale(plan_.dropout))};
+                           static_cast<W>(kept_scale(plan_.dropout)),
+                           plan_.window};
     if (!kept_.defined()) return;
-    const Index first = (first_head_ * plan_.queries + row) * plan_.keys;
+    const AttentionPlan::Within& all = plan_.within;
+    const Index first = all.first + (first_head_ * all.queries + row) * all.keys;
     draw_mask(on_, count_,
-              DrawMask{plan_.random, plan_.dropout, kept_.data<bool>(), first, keys, rows, plan_.keys,
-                       head_step_ * plan_.queries * plan_.keys});
+              DrawMask{plan_.random, plan_.dropout, kept_.data<bool>(), first, keys, rows, all.keys,
+                       head_step_ * all.queries * all.keys});
   }
 
   /// The selected rows of an operand that has one for each query.
@@ -133,7 +147,7 @@ class AttentionBlocks {
 
   void make_weights(const ScoreBlock<W>& block) const {
     multiply<W>(on_, count_, block.queries, block.keys, plan_.key_width, rows_of(q), transposed(operands_[k]),
-                as_block(scores_));
+                as_block(scores_), nullptr, {.invariant = plan_.invariant});
     AttentionSoftmax<W> softmax{block, {masks_[0], masks_[1]}};
     for (ScoreMask& each : softmax.masks) {
       if (each.data != nullptr) each.data += row_ * each.row_stride;
@@ -144,7 +158,9 @@ class AttentionBlocks {
   /// c = a b, where `a` is zero for hidden keys.
   void weigh(Index m, Index n, Index depth, const GemmOperand<W>& a, const GemmOperand<W>& b,
              const GemmOperand<W>& c) const {
-    if (plan_.causal || masks_[0].data != nullptr) return multiply_skipping_zeros<W>(on_, count_, m, n, depth, a, b, c);
+    if (plan_.causal || masks_[0].data != nullptr) {
+      return multiply_skipping_zeros<W>(on_, count_, m, n, depth, a, b, c, {.invariant = plan_.invariant});
+    }
     multiply<W>(on_, count_, m, n, depth, a, b, c);
   }
 

@@ -22,7 +22,9 @@ inline constexpr AttentionKernels attention_kernels{&record_batched_product<W, D
                                                     &dropout_mask<D>,
                                                     &indexing::tabulated<bool, D, indexing::InTriangle>};
 
-SG_DETAIL_COMPILED_COLD void attention_vjp(Vjp& pass, const AttentionPlan& plan, const AttentionKernels& kernels) {
+/// `shown`, if it is defined, is one more mask, which is true where a query sees a key.
+SG_DETAIL_COMPILED_COLD void attention_vjp(Vjp& pass, const AttentionPlan& plan, const AttentionKernels& kernels,
+                                           const Array& shown = no_array()) {
   const auto product = kernels.product;
   const auto t = [](const AnyTensor& x) { return views::transpose(x, -2, -1); };
   const AnyTensor q = pass.input(0, 0);
@@ -41,6 +43,7 @@ SG_DETAIL_COMPILED_COLD void attention_vjp(Vjp& pass, const AttentionPlan& plan,
     const Array seen = kernels.triangle(array_of(q).device, {plan.queries, plan.keys}, {true, plan.keys, 0});
     scores = pick(AnyTensor(seen), scores, hidden);
   }
+  if (shown.defined()) scores = pick(AnyTensor(shown), scores, hidden);
   const AnyTensor softmax = kernels.softmax(pass.node().name, pass.evaluate(scores), -1, Softmax::guarded);
   const Lazy weights = softmax;
   Lazy kept = 1;

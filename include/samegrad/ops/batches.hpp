@@ -85,25 +85,32 @@ GemmOperand<T> transposed(const GemmOperand<T>& a) {
   return {a.data, a.col_stride, a.row_stride, a.batch_stride};
 }
 
+/// The last two fields of `GemmArgs`.
+struct ProductFlags {
+  bool exact_in_tf32 = false;
+  bool invariant = false;
+};
+
 /// c = a b + bias for `count` products of [m, k] by [k, n]. The rows of `c` or, with no bias, its columns are dense.
 template <class T, class D>
 void multiply(Exec<D> on, Index count, Index m, Index n, Index k, const GemmOperand<T>& a, const GemmOperand<T>& b,
-              const GemmOperand<T>& c, const T* bias = nullptr, bool exact_in_tf32 = false) {
+              const GemmOperand<T>& c, const T* bias = nullptr, ProductFlags flags = {}) {
   if (count == 0 || m == 0 || n == 0) return;
   T* const out = const_cast<T*>(c.data);
   if (n == 1 || c.col_stride == 1) {
-    gemm(on, GemmArgs<T>{m, n, k, a, b, out, std::max(c.row_stride, n), bias, count, c.batch_stride, exact_in_tf32});
+    gemm(on, GemmArgs<T>{m, n, k, a, b, out, std::max(c.row_stride, n), bias, count, c.batch_stride,
+                         flags.exact_in_tf32, flags.invariant});
   } else {
     gemm(on, GemmArgs<T>{n, m, k, transposed(b), transposed(a), out, c.col_stride, nullptr, count, c.batch_stride,
-                         exact_in_tf32});
+                         flags.exact_in_tf32, flags.invariant});
   }
 }
 
 /// `multiply`, in which a zero in `a` gives zero whatever it meets. The rows of `c` are dense.
 template <class W, class D>
 void multiply_skipping_zeros(Exec<D> on, Index count, Index m, Index n, Index k, const GemmOperand<W>& a,
-                             const GemmOperand<W>& b, const GemmOperand<W>& c) {
-  multiply<W>(on, count, m, n, k, a, b, c);
+                             const GemmOperand<W>& b, const GemmOperand<W>& c, ProductFlags flags = {}) {
+  multiply<W>(on, count, m, n, k, a, b, c, nullptr, flags);
   for_each_row(on, count * m, SkipZeros<W>{m, n, k, a, b, c}, n);
 }
 

@@ -19,7 +19,8 @@ GemmOperand<T> matrix_operand(const Array& a) {
 
 /// x w + bias, or x w^T + bias, for x [..., k], a matrix w and an optional bias.
 template <class T, class D>
-SG_DETAIL_OUTLINE Array affine(const char* op, const Array& x, const Array& w, bool transposes, const Array& bias) {
+SG_DETAIL_OUTLINE Array affine(const char* op, const Array& x, const Array& w, bool transposes, const Array& bias,
+                               bool invariant = false) {
   const int last = x.rank() - 1;
   const int axis = axis_apart_from(x, last);
   const Index n = w.shape[transposes ? 0 : 1];
@@ -28,7 +29,8 @@ SG_DETAIL_OUTLINE Array affine(const char* op, const Array& x, const Array& w, b
     const GemmOperand<T> weight = matrix_operand<T>(shard.in(1));
     const Array offsets = dense(shard.in(2));
     multiply<T>(Exec<D>{shard.device}, 1, in.shape[0], n, in.shape[1], matrix_operand<T>(in),
-                transposes ? transposed(weight) : weight, {shard.out().data<T>(), n, 1}, offsets.data<T>());
+                transposes ? transposed(weight) : weight, {shard.out().data<T>(), n, 1}, offsets.data<T>(),
+                {.invariant = invariant});
   };
   return over_rows(op, {rows(x, axis), whole(w), whole(bias)}, new_rows(x.kind, with_extent(x.shape, last, n), axis),
                    kernel);
@@ -48,7 +50,7 @@ Array linear_weight_gradient(const char* op, const Array& dy, const Array& x, co
     const Array grad = as_matrix(shard.in(0));
     const Array in = as_matrix(shard.in(1));
     multiply<T>(Exec<D>{shard.device}, 1, grad.shape[1], in.shape[1], in.shape[0], transposed(matrix_operand<T>(grad)),
-                matrix_operand<T>(in), matrix_operand<T>(shard.out()), nullptr, was_f16);
+                matrix_operand<T>(in), matrix_operand<T>(shard.out()), nullptr, {.exact_in_tf32 = was_f16});
   };
   return over_rows(op, {rows(dy, axis), rows(x, axis)},
                    new_gradient(dy.kind, weight.shape, summed).in_order(weight.order()), kernel);
@@ -83,10 +85,10 @@ struct Affine : Op {
 /// `weight` is [out, in], and the shapes have been checked.
 template <class T, class D>
 SG_DETAIL_OUTLINE AnyTensor record_linear(const char* op, const AnyTensor& input, const AnyTensor& weight,
-                                          const AnyTensor& bias) {
+                                          const AnyTensor& bias, bool invariant = false) {
   const Array& x = array_of(input);
   const Array& w = array_of(weight);
-  return record(Affine<T, D>{{op}}, affine<T, D>(op, x, w, true, array_or_none(bias)), {input, weight, bias},
+  return record(Affine<T, D>{{op}}, affine<T, D>(op, x, w, true, array_or_none(bias), invariant), {input, weight, bias},
                 {only_if(tracks(weight), x), only_if(tracks(input), w)});
 }
 
@@ -149,7 +151,7 @@ SG_DETAIL_OUTLINE Array batched_product(const Array& a, const Array& b, bool is_
         multiply_skipping_zeros<T>(on, run.count, height, out.shape.back(), depth, operand(0), operand(1), operand(2));
       } else {
         multiply<T>(on, run.count, height, out.shape.back(), depth, operand(0), operand(1), operand(2), nullptr,
-                    was_f16);
+                    {.exact_in_tf32 = was_f16});
       }
     }
   });

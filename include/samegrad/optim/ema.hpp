@@ -81,7 +81,7 @@ class Ema {
   explicit Ema(const M& module, EmaOptions options = {})
       : kernels_(&detail::average_kernels<detail::DeviceOf<typename decltype(module.parameters())::value_type>>) {
     set_decay(options.decay);
-    start(detail::inventory_of(module));
+    start(detail::saved_tensors_of(module));
   }
   Ema(Ema&&) noexcept = default;
   Ema& operator=(Ema&&) noexcept = default;
@@ -93,13 +93,13 @@ class Ema {
   /// average = decay * average + (1 - decay) * module, in one pass.
   template <nn::Module M>
   void update(const M& module) {
-    blend(matched(detail::inventory_of(module)));
+    blend(matched(detail::saved_tensors_of(module)));
   }
 
   /// Writes the average over a module's tensors, without leaving the device.
   template <nn::Module M>
   void copy_to(M& module) const {
-    write(matched(detail::inventory_of(module)));
+    write(matched(detail::saved_tensors_of(module)));
   }
 
   /// A snapshot with the module's own keys, so that a module can load it too.

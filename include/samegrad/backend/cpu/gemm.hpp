@@ -87,8 +87,8 @@ SG_DETAIL_OUTLINE void multiply_matrices(const GemmArgs<H>& args) {
   const Widened bias(args.bias, args.n);
   const Index size = args.m * args.n;
   const Scratch<float> c(args.batch * size);
-  multiply_matrices<float>(
-      {args.m, args.n, args.k, a.operand(), b.operand(), c.data(), args.n, bias.data(), args.batch, size});
+  multiply_matrices<float>({args.m, args.n, args.k, a.operand(), b.operand(), c.data(), args.n, bias.data(), args.batch,
+                            size, false, args.invariant});
 
   if (args.c_row_stride == args.n && (args.batch == 1 || args.c_batch_stride == size)) {
     return convert(c.data(), args.c, args.batch * size);

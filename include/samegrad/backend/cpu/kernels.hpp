@@ -8,6 +8,7 @@
 #include "samegrad/backend/cpu/map.hpp"
 #include "samegrad/backend/cpu/math.hpp"
 #include "samegrad/backend/cpu/multi_tensor.hpp"
+#include "samegrad/backend/cpu/packed_gemm.hpp"
 #include "samegrad/backend/cpu/reduce.hpp"
 #include "samegrad/backend/cpu/runtime.hpp"
 #include "samegrad/backend/cpu/team.hpp"

@@ -17,7 +17,8 @@ struct Runtime<Cuda> {
   static constexpr int id = CudaTag::kind;
   static constexpr bool is_host = false;
   // Neighbouring threads want neighbouring elements.
-  static constexpr Tuning tuning{.attention_queries = 512, .attention_scores = 1 << 26, .lookup_run = 1};
+  static constexpr Tuning tuning{
+      .attention_queries = 512, .attention_scores = 1 << 26, .attention_key_heads = 1 << 10, .lookup_run = 1};
 
   static Ref<Storage> allocate(int device, std::size_t bytes) { return cuda::allocate(device, bytes); }
 

@@ -43,6 +43,7 @@ struct ScoreBlock {
   W* scores;
   const bool* kept;  ///< by dropout, in the layout of the scores; may be null
   W kept_scale;
+  Index window;  ///< a query sees only the last so many of those keys; 0 for all
 
   SG_HOST_DEVICE Index seen_by(Index row) const { return lesser(keys, visible + row % queries); }
 
@@ -79,6 +80,11 @@ struct AttentionSoftmax {
       V scaled = c.load(x) * block.scale;
       for (int i = 0; i < 2 && mask_rows[i] != nullptr; ++i)
         scaled = masks[i].template apply<W>(mask_rows[i], c, scaled);
+      if (block.window > 0 && c.column < seen - block.window) {
+        auto before_window = c;
+        before_window.end = seen - block.window;
+        scaled = before_window.pad(spread(team, 1), 0) == 1 ? spread(team, minus_infinity<W>) : scaled;
+      }
       const V value = until_seen.pad(scaled, minus_infinity<W>);
       c.store(x, value);
       largest = value > largest ? value : largest;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <vector>
 
 #include "samegrad/core/partition.hpp"
@@ -27,6 +28,8 @@ struct ParameterLinks {
   /// The `Parameter` has been destroyed or replaced, so training it would change nothing.
   bool retired = false;
   bool has_optimizer = false;
+  /// Of the values that it had when `lora::attach` froze it, or 0.
+  std::uint64_t base_digest = 0;
   Ref<Copies> copies;
   Ref<Copies> copy_of_parameter;
   std::vector<Ref<Replication>> replications;

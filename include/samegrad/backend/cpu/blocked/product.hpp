@@ -15,14 +15,17 @@ namespace samegrad::detail::cpu::blocked {
 /// A block of A, [block_rows, block_depth], and a panel of B share the second-level cache.
 inline constexpr Index block_depth = 256;
 inline constexpr Index block_rows = 384;
+/// An `invariant` product cuts its sums here, whatever their length.
+inline constexpr Index invariant_depth = 192;
 
 /// One thread's rectangle of one product, summed over `terms`.
 template <class T>
 void multiply_block(const Multiplier<T>& multiplier, const GemmArgs<T>& args, Range rows, Range cols, Range terms) {
-  if (suits_dots(args)) return dot_block(multiplier.set, args, rows, cols, terms);
+  if (!args.invariant && suits_dots(args)) return dot_block(multiplier.set, args, rows, cols, terms);
   const GemmOperand<T>& a = args.a;
   const GemmOperand<T>& b = args.b;
-  const Index depth_step = even_step(terms.size(), block_depth, max_lanes);
+  const Index depth_step =
+      args.invariant ? std::min(terms.size(), invariant_depth) : even_step(terms.size(), block_depth, max_lanes);
   const Index row_step = even_step(rows.size(), block_rows, tile_rows);
   // A transposed A would take a cache line for each term of a tile. Copying pays if it is read often enough.
   const bool pack_a = a.row_stride == 1 && a.col_stride > 2 * max_lanes && cols.size() > 2 * max_panel_width &&
@@ -120,7 +123,7 @@ SG_DETAIL_OUTLINE void multiply_matrices(const GemmArgs<T>& args) {
     return multiply_whole(zeros);
   }
   const bool over_batch = args.a.col_stride != 1;  // as for a weight's gradient
-  if (sum_parts(args.k, args.batch * args.m * args.n, over_batch) == 1) return multiply_whole(args);
+  if (args.invariant || sum_parts(args.k, args.batch * args.m * args.n, over_batch) == 1) return multiply_whole(args);
 
   const Multiplier<T>& multiplier = Multiplier<T>::current();
   for (Index i = 0; i < args.batch; ++i) {
