@@ -5,7 +5,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
   add_executable(${name} "${source}")
-  target_link_libraries(${name} PRIVATE samegrad_dev samegrad::compiled CLI11::CLI11)
+  target_link_libraries(${name} PRIVATE samegrad_dev CLI11::CLI11)
   samegrad_build_for_cuda(${name})
   samegrad_link_components(${name} "${source}")
   # MPI is optional: without it, the programs run in one process.
