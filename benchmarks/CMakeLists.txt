@@ -11,3 +11,8 @@ endif()
 samegrad_build_for_cuda(benchmark_worker)
 # tools/gpu.sh builds it beside tests that are not optimized.
 target_compile_options(benchmark_worker PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-O2>)
+
+add_executable(language_worker language_worker.cpp)
+target_include_directories(language_worker PRIVATE "${PROJECT_SOURCE_DIR}/examples")
+target_link_libraries(language_worker PRIVATE samegrad_dev samegrad::pretrained CLI11::CLI11)
+samegrad_build_for_cuda(language_worker)

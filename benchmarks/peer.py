@@ -1,6 +1,7 @@
 """The PyTorch side of the benchmarks. It answers the requests that workers.py describes."""
 
 import argparse
+import importlib
 import json
 import os
 import sys
@@ -62,10 +63,15 @@ class Peer:
         once = agreed(1)
         return once if once > 0.1 else min(agreed(int(0.04 / once) + 1) for _ in range(3))
 
+    @staticmethod
+    def twins(spec: Spec) -> Any:
+        """The module with `draw` and `modes` for a workload. Only the language models need transformers."""
+        return importlib.import_module("language_workloads") if "model" in spec else workloads
+
     def open(self, spec: Spec, data_path: str, results_path: str | None) -> str:
         """Keeps the fastest mode, or with no results wanted the first, and returns its name."""
         self.step = list
-        modes = workloads.modes(spec, load_file(data_path, self.device), self.compile_all)
+        modes = self.twins(spec).modes(spec, load_file(data_path, self.device), self.compile_all)
         if results_path is None:
             name, self.step = next(modes)
             return name
@@ -79,7 +85,7 @@ class Peer:
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         if "draw" in request:
-            save_file(workloads.draw(request["draw"]), request["data"])
+            save_file(self.twins(request["draw"]).draw(request["draw"]), request["data"])
             return {"about": f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads"}
         if "compare" in request:
             first, second = (load_file(path) for path in request["compare"])
@@ -91,6 +97,8 @@ class Peer:
             return {"flops": counter.get_total_flops()}
         if "open" in request:
             return {"about": self.open(request["open"], request["data"], request.get("results"))}
+        if "value" in request:
+            return {"value": self.step()[0].item()}
         return {"seconds": self.seconds_per_step(self.step, request["steps"])}
 
 

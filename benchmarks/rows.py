@@ -8,7 +8,7 @@ Spec = dict[str, Any]
 
 @dataclass(frozen=True)
 class Side:
-    program: str  # "native", "plain" or "pytorch"
+    program: str  # "native", "plain", "language" or "pytorch"
     changes: Spec = field(default_factory=dict)
     ranks: int = 1
 
@@ -30,7 +30,11 @@ class Row:
     @property
     def tolerance(self) -> float:
         """In a network one ReLU that rounds the other way changes a gradient, and Adam magnifies that."""
-        return 2e-2 if self.spec["kind"] in ("cnn", "resnet18") else 1e-4
+        if self.spec["kind"] in ("generate", "prompt"):  # each side rounds the weights in its own way
+            return {"int8": 0.1, "int4": 0.5}.get(self.spec["weights"], 0.02)
+        if "model" in self.spec:
+            return 2e-2 if self.subject.changes else 1e-3
+        return 2e-2 if self.spec["kind"] in ("cnn", "resnet18", "resnet50", "mobilenet") else 1e-4
 
 
 def resnet(batch: int, size: int = 32, **more: Any) -> Spec:
@@ -62,7 +66,11 @@ WORKLOADS = [
     Row("resnet18", resnet(128), 2.5),
     Row("resnet18_cifar", resnet(64, small_images=True), 1.5),
     Row("mlp", MLP, 2),
-    Row("gpt", GPT, 1.4),
+    Row("resnet50", {"kind": "resnet50", "shape": [8, 3, 128, 128]}, 1.7),
+    Row("mobilenet", {"kind": "mobilenet", "shape": [16, 3, 128, 128]}, 2),
+    Row("vit", {"kind": "vit", "shape": [16, 3, 128, 128]}, 1.4),
+    Row("lstm", {"kind": "lstm", "shape": [32, 64, 256]}, 1.15),
+    Row("gpt", GPT, 1.6),
     Row("per_sample", {"kind": "per_sample", "shape": [128, 32]}, 80),
     Row("chain_16m", CHAIN, 1.6),
     Row("chain_1k", {"kind": "chain", "shape": [1000]}, 20),
@@ -72,6 +80,40 @@ WORKLOADS = [
 
 DEEP_GPT = {"kind": "gpt", "shape": [8], "context": 256, "layers": 12, "width": 256}
 RECOMPUTING = Side("native", {"recompute": True})
+
+LANGUAGE = Side("language")
+MIXED = Side("language", {"bf16": True})
+SMOL = {"model": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+LM_FULL: Spec = SMOL | {"kind": "finetune", "shape": [4, 128]}
+LM_LORA = LM_FULL | {"lora": True}
+FORMATS = ("float32", "bf16", "int8", "int4")
+
+
+def decoding(weights: str, context: int = 16, batch: int = 1) -> Spec:
+    """A step is 16 tokens of each row, one at a time, after `context` others."""
+    return SMOL | {"kind": "generate", "weights": weights, "context": context, "shape": [batch, context + 16]}
+
+
+GENERATION = [
+    Row(f"{name}, {weights}", spec, 1, LANGUAGE)
+    for weights in FORMATS
+    for name, spec in [
+        ("generating", decoding(weights)),
+        ("generating after 2,048", decoding(weights, context=2048)),
+        ("generating 8 rows", decoding(weights, batch=8)),
+        ("reading 512", SMOL | {"kind": "prompt", "weights": weights, "context": 0, "shape": [1, 512]}),
+    ]
+]
+# With the most megabytes that each may take.
+LANGUAGE_MEMORY = [
+    ("lm_full", LM_FULL, 2340),
+    ("lm_lora", LM_LORA, 1000),
+    ("lm_lora, Mixed<bf16>", LM_LORA | MIXED.changes, 1000),
+    ("lm_lora, int8 and recomputed", LM_LORA | {"weights": "int8", "recompute": True}, 400),
+    ("lm_lora, 1 x 2,048 and recomputed", LM_LORA | {"shape": [1, 2048], "recompute": True}, 1200),
+    ("lm_lora, three devices", LM_LORA | {"devices": 3}, 1250),
+    ("loading 538 MB of weights", decoding("float32"), 570),
+]
 
 # The fewest bytes that a step must read and write, for the workloads that memory limits.
 RESNET18_PARAMETERS = 11_181_642
@@ -113,6 +155,14 @@ TIMED = {
             Side("native", RANKS | {"checked": False}, 2),
         ),
     ],
+    "language": [
+        Row("lm_full", LM_FULL, 1.3, LANGUAGE),
+        Row("lm_lora", LM_LORA, 1.4, LANGUAGE),
+        Row("lm_chats", LM_LORA | {"shape": [8, 160], "chats": True}, 2, LANGUAGE),
+        Row("lm_lora, bf16 against float", LM_LORA, 1 / 1.1, MIXED, LANGUAGE, losses_only=True),
+        Row("generating, bf16 against float", decoding("float32"), 1 / 1.1, MIXED, LANGUAGE),
+    ],
+    "generation": GENERATION,
     "recompute": [Row("gpt of 12 layers, recomputed against plain", DEEP_GPT, 1 / 1.4, RECOMPUTING, NATIVE)],
     "gpu": [
         Row("resnet18 bf16", resnet(128, bf16=True), 1.5, losses_only=True),

@@ -23,6 +23,9 @@ HERE = Path(__file__).resolve().parent
 SECTIONS = {
     "cpu": [
         "workloads",
+        "language",
+        "generation",
+        "perplexity",
         "peak",
         "plain",
         "mixed",
@@ -31,6 +34,7 @@ SECTIONS = {
         "recompute",
         "sweep",
         "memory",
+        "language_memory",
         "growth",
         "compile",
     ],
@@ -55,7 +59,7 @@ def heading(title: str, *columns: str) -> None:
 
 
 def target(value: float, bound: str, met: bool) -> str:
-    return f"{bound} {value:.3g}" + ("" if met else " **missed**")
+    return f"{bound} {value:.{4 if value >= 1000 else 3}g}" + ("" if met else " **missed**")
 
 
 class Bench:
@@ -136,6 +140,9 @@ class Bench:
             spread = "{:.3g} to {:.3g}".format(*r["range"])
             goal = target(row.target, "≥", r["speed"] >= row.target)
             times = duration(r["subject"]), duration(r["baseline"])
+            if section == "generation":
+                tokens = row.spec["shape"][0] * (row.spec["shape"][1] - row.spec["context"])
+                times = f"{tokens / r['subject']:.0f}/s", f"{tokens / r['baseline']:.0f}/s"
             line(row.name, *times, f"**{r['speed']:.3g}x**", spread, goal, f"{r['difference']:.0e}", r["mode"])
             yield r
 
@@ -193,6 +200,26 @@ class Bench:
             ours, plain = (self.activations(rows.DEEP_GPT | side.changes) for side in (rows.RECOMPUTING, rows.NATIVE))
             line(name, f"{ours:.0f} MB", f"{plain:.0f} MB", f"{ours / plain:.2f}", target(0.5, "≤", ours <= plain / 2))
             yield {"name": name, "subject": ours, "baseline": plain}
+
+    def language_memory(self) -> Iterator[Record]:
+        heading("language_memory", "Peak resident memory", "samegrad", "Target")
+        for name, spec, limit in rows.LANGUAGE_MEMORY:
+            if re.search(self.options.only, name):
+                ours = self.alone(rows.LANGUAGE, spec, 2)[0][1]
+                line(name, f"{ours:.0f} MB", target(limit, "≤", ours <= limit))
+                yield {"name": name, "subject": ours}
+
+    def perplexity(self) -> Iterator[Record]:
+        heading("perplexity", "Weights", "samegrad", "llama.cpp")
+        for weights in filter(re.compile(self.options.only).search, rows.FORMATS):
+            spec = rows.SMOL | {"kind": "perplexity", "weights": weights, "context": 0, "shape": [8, 512]}
+            self.peer.ask(draw=spec, data=self.data)
+            ours, theirs = (
+                math.exp(worker.ask(open=spec, data=self.data) and worker.ask(value=True)["value"])
+                for worker in (self.worker(rows.LANGUAGE, is_baseline=False), self.peer)
+            )
+            line(weights, f"{ours:.3f}", f"{theirs:.3f}")
+            yield {"name": weights, "subject": ours, "baseline": theirs}
 
     def activations(self, spec: Spec) -> float:
         """The megabytes of peak memory that the batch adds to that of the weights, gradients and optimizer."""
@@ -278,6 +305,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--compile", action="store_true", help="also try torch.compile on the networks")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here, for chart.py")
     parser.add_argument("--native", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--language", help=argparse.SUPPRESS)
     parser.add_argument("--plain", help=argparse.SUPPRESS)
     options = parser.parse_args()
     allowed = SECTIONS[options.device]

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the benchmarks and runs them against PyTorch with the given flags (see --help).
-# $PYTHON must have torch and safetensors.
+# $PYTHON must have torch and safetensors, and for the language models transformers, peft, gguf and llama-cpp-python.
 set -euo pipefail
 source "$(dirname "$0")/../tools/setup.sh"
 
@@ -25,6 +25,8 @@ if [[ " $* " == *" --device"[\ =]"cuda "* ]]; then
   plain=$native
 else
   native=$(build_worker native -DSAMEGRAD_CUDA=OFF)
+  cmake --build "$build/native" --target language_worker >&2
+  set -- --language "$build/native/benchmarks/language_worker" "$@"
   plain=$(build_worker plain -DSAMEGRAD_CUDA=OFF -DSAMEGRAD_NATIVE=OFF -DSAMEGRAD_MPI=OFF)
 fi
 exec "$python" "$root/benchmarks/run.py" --native "$native" --plain "$plain" "$@"

@@ -4,6 +4,7 @@ A worker reads one JSON request a line, and each of its ranks answers with one l
 
     {"open": spec, "data": path, "results": path}   builds a workload; with "results", saves what 3 steps give
     {"steps": count}                                answers with "seconds", the mean time of a step
+    {"value": true}                                 answers with "value", the first result of a step
 
 The PyTorch worker also takes "draw", which writes a workload's data, "compare", and "count" for a step's arithmetic.
 """

@@ -9,48 +9,15 @@
 #include <vector>
 
 #include "burgers.hpp"
+#include "networks.hpp"
 #include "samegrad/models.hpp"
-#include "samegrad/samegrad.hpp"
+#include "serve.hpp"
 
 #ifdef BENCHMARK_MPI
 #include "samegrad/mpi.hpp"
 #endif
 
 namespace benchmark {
-
-namespace sg = samegrad;
-using Spec = nlohmann::json;
-
-/// One repetition of a workload. It gives what the two sides must agree on, the loss first.
-template <class D>
-using Step = std::function<std::vector<sg::Tensor<float, D>>()>;
-
-template <class P, class D>
-struct Cnn {
-  sg::nn::Conv2d<P, D> conv1{1, 32, 3, {.padding = 1}};
-  sg::nn::BatchNorm2d<P, D> norm1{32};
-  sg::nn::Conv2d<P, D> conv2{32, 64, 3, {.padding = 1}};
-  sg::nn::BatchNorm2d<P, D> norm2{64};
-  sg::nn::Linear<P, D> hidden{3136, 128};
-  sg::nn::Linear<P, D> head{128, 10};
-  SG_MODULE(conv1, norm1, conv2, norm2, hidden, head)
-
-  sg::Activation<P, D> forward(sg::Activation<P, D> x) {
-    x = max_pool2d(relu(norm1(conv1(x))), 2);
-    x = max_pool2d(relu(norm2(conv2(x))), 2);
-    return head(relu(hidden(flatten(x, 1))));
-  }
-};
-
-template <class P, class D>
-struct Mlp {
-  sg::nn::Linear<P, D> first{784, 256};
-  sg::nn::Linear<P, D> second{256, 128};
-  sg::nn::Linear<P, D> head{128, 10};
-  SG_MODULE(first, second, head)
-
-  sg::Activation<P, D> forward(const sg::Activation<P, D>& x) { return head(relu(second(relu(first(x))))); }
-};
 
 /// Builds the step that a spec describes, on the weights and inputs that the other side also has.
 template <class D>
@@ -69,6 +36,13 @@ class Workloads {
     if (kind == "inference") return inference();
     if (kind == "mlp") return train<sg::optim::Adam>(model<Mlp<float, D>>(), get("x"));
     if (kind == "gpt") return gpt();
+    if (kind == "vit") return train<sg::optim::AdamW>(model<Vit<float, D>>(), get("x"));
+    if (kind == "lstm") return train<sg::optim::AdamW>(model<Lstm<float, D>>(), get("x"));
+    if (kind == "mobilenet") return train<sg::optim::AdamW>(model<MobileNet<float, D>>(), get("x"));
+    if (kind == "resnet50") {
+      return train<sg::optim::AdamW>(
+          model<sg::models::ResNet50<float, D>>(sg::models::ResNetOptions{.num_classes = 10}), get("x"));
+    }
     if (kind == "cnn" && spec_.contains("parallel")) return parallel_cnn();
     if (kind != "cnn" && kind != "resnet18") throw sg::Error("there is no workload named " + kind);
     if (spec_.value("f16", false)) return convnet<sg::Mixed<sg::f16>>();

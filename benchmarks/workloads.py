@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from networks import Cnn, Mlp, Pinn, ResNet18
+from networks import Cnn, Lstm, Mlp, MobileNet, Pinn, ResNet18, ResNet50, Vit
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch_models import Gpt
@@ -36,6 +36,14 @@ def make_model(spec: Spec) -> nn.Module:
             )
         case "resnet18" | "inference" | "adamw":
             return ResNet18(spec.get("small_images", False))
+        case "resnet50":
+            return ResNet50()
+        case "mobilenet":
+            return MobileNet()
+        case "vit":
+            return Vit()
+        case "lstm":
+            return Lstm()
         case "pinn":
             return Pinn()
         case "per_sample":
@@ -85,7 +93,7 @@ def laid_out(x: Tensor, layout: torch.memory_format) -> Tensor:
 def train(spec: Spec, data: Data, layout: torch.memory_format, compiled: bool) -> Step:
     net = load_model(spec, data, layout)
     x, labels = laid_out(data["x"], layout), data["labels"]
-    first = next(net.parameters())
+    first = net.patches.weight if isinstance(net, Vit) else next(net.parameters())
     opt = (torch.optim.Adam if spec["kind"] == "mlp" else torch.optim.AdamW)(net.parameters(), fused=True)
     if dist.is_initialized():
         x, labels = (

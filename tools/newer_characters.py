@@ -1,4 +1,4 @@
-"""Prints include/samegrad/text/newer_characters.hpp, for clang-format to lay out. It needs tokenizers and unicodedata2."""
+"""Prints text/newer_characters.hpp, for clang-format to lay out. It needs tokenizers and unicodedata2."""
 
 import unicodedata2 as ucd
 from tokenizers import normalizers, pre_tokenizers
@@ -40,7 +40,7 @@ def main() -> None:
         category = ucd.category(letter)
         splits = len(splitter.pre_tokenize_str(f"a{letter}a")) == 3
         is_stripped = not stripper.normalize_str(letter)
-        if category[0] == "P" and not splits or category == "Mn" and not is_stripped:
+        if (category[0] == "P" and not splits) or (category == "Mn" and not is_stripped):
             newer.add(code)
         if category == "Cf" and cleaner.normalize_str(letter):
             newer.add(code)

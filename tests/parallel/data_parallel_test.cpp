@@ -193,16 +193,14 @@ TEST_CASE("What would differ between ranks throws on all of them", "[ranks]") {
 }
 
 #ifndef SG_TEST_CUDA
-TEST_CASE("Traffic counts what moves, and a weight is copied again only after a write") {
+TEST_CASE("Traffic counts what moves, and Cpu devices share their weights") {
   Scale net;
   const sg::DataParallel dp(net, sg::parallel::Local{sg::devices<sg::Cpu>(2)});
   const Tensor first = dp(count_to(6));
-  CHECK((dp.traffic().scattered == 3 * 8 && dp.traffic().replicated == 8));
-  dp(count_to(6));
-  CHECK(dp.traffic().replicated == 8);
+  CHECK((dp.traffic().scattered == 3 * 8 && dp.traffic().replicated == 0));
   net.w.detach().fill_(2);
   test::check_equal(sum(dp(count_to(6))), {42});
-  CHECK((dp.traffic().replicated == 16 && dp.traffic().reduced == 8 && dp.traffic().gathered == 0));
+  CHECK((dp.traffic().replicated == 0 && dp.traffic().reduced == 8 && dp.traffic().gathered == 0));
   test::check_equal(argmax(first), {5});
   CHECK((dp.traffic().gathered == 3 * 8 && dp.traffic().last_gather == "argmax"));
 

@@ -152,6 +152,17 @@ TEST_CASE("mixed precision follows float") {
   const Expected wanted("llama");
   const auto lm = sg::models::CausalLm<sg::Mixed<sg::bf16>, Device>::from_pretrained(folder_of("llama"));
   check_close(lm.loss(wanted.ids("tokens"), wanted.ids("labels")), wanted["loss"], {0.01, 0});
+
+  // The head is linear, so its derivatives are sums.
+  const sg::nn::Linear<sg::Mixed<sg::bf16>, Device>& head = *lm.lm_head;
+  const Tensor<sg::bf16> x = sg::ones<sg::bf16>({2, 12}, Device{}).requires_grad_();
+  sum(sg::cast<float>(head(x))).backward();
+  check_grad(x, sum(head.weight, 0).expand({2, 12}));
+  check_grad(head.weight, sg::full<float>({37, 12}, 2, Device{}));
+  const Tensor<sg::bf16> slopes = sg::autograd::grad(sum(sg::cast<float>(head(x))), {x}, {.create_graph = true})[0];
+  check_close(slopes, *x.grad());
+  sum(sg::cast<float>(slopes)).backward();
+  check_grad(head.weight, sg::full<float>({37, 12}, 4, Device{}));
 }
 
 TEST_CASE("a model from a configuration starts near the uniform loss") {

@@ -98,8 +98,8 @@ TEST_CASE("a packed layer is the plain layer of its rounded weight, for any numb
       const Tensor<float> rounded = sg::detail::matrix_of(packed);
       CHECK(std::sqrt(mean(square(rounded - plain.weight)).item() / mean(square(plain.weight)).item()) < error * 1.1);
 
-      const Tensor<float> x = sg::randn<float>({7, inputs}, Device{}).requires_grad_();
-      const Tensor<float> g = sg::randn<float>({7, outputs}, Device{});
+      const Tensor<float> x = sg::randn<float>({19, inputs}, Device{}).requires_grad_();
+      const Tensor<float> g = sg::randn<float>({19, outputs}, Device{});
       const Tensor<float> y = packed(x);
       check_close(y, linear(x, rounded, plain.bias));
       y.backward(g);
@@ -109,7 +109,7 @@ TEST_CASE("a packed layer is the plain layer of its rounded weight, for any numb
       for (int set = 0; set <= static_cast<int>(best); ++set) {
         sg::set_instruction_set(static_cast<sg::InstructionSet>(set));
         check_close(packed(x[6]), y[6], pretrained::same);
-        check_close(packed(x.narrow(0, 0, 3)), y.narrow(0, 0, 3), pretrained::same);
+        check_close(packed(x.narrow(0, 0, 11)), y.narrow(0, 0, 11), pretrained::same);
       }
     }
   }

@@ -1,4 +1,4 @@
-"""Compares pretrained models and adapters with transformers and PEFT: `models.py PROGRAM [PATTERN]`. check.sh runs it."""
+"""Compares models and adapters with transformers and PEFT: `models.py PROGRAM [PATTERN]`. check.sh runs it."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "fixtures"))
 
-import model_kinds  # noqa: E402
+import model_kinds
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROSE = (Path(__file__).parents[2] / "LICENSE").read_text()
@@ -101,7 +101,9 @@ def generation(name: str) -> float:
 def loss_curve() -> float:
     """50 steps of AdamW with clipping from one adapter, on two rows of 48 tokens whose first third is not trained."""
     words = hf.AutoTokenizer.from_pretrained(SMOL)(PROSE, return_tensors="pt").input_ids[0]
-    tokens = torch.stack([words[start : start + 48] for start in torch.randint(len(words) - 48, (100,))]).view(50, 2, 48)
+    tokens = torch.stack([words[start : start + 48] for start in torch.randint(len(words) - 48, (100,))]).view(
+        50, 2, 48
+    )
     labels = tokens.masked_fill(torch.arange(48) < 16, -100)
     base = hf.AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
     model = peft.get_peft_model(base, peft.LoraConfig(r=8, lora_alpha=16, target_modules="all-linear"))

@@ -17,9 +17,9 @@ from typing import Any
 os.environ |= {"TOKENIZERS_PARALLELISM": "false", "OMP_NUM_THREADS": "1"}
 sys.path.insert(0, str(Path(__file__).parents[1] / "fixtures"))
 
-from random_text import random_text  # noqa: E402
-from tokenizer_kinds import write_kinds  # noqa: E402
-from transformers import AutoTokenizer, logging  # noqa: E402
+from random_text import random_text
+from tokenizer_kinds import write_kinds
+from transformers import AutoTokenizer, logging
 
 PUBLISHED = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",

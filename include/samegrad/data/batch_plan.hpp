@@ -65,8 +65,8 @@ struct Collated {
 };
 
 /// Calls its argument with the number of each sample in turn, and then with -1, while the right random numbers run.
-using Draws = FunctionRef<void(FunctionRef<void(Index)>)>;
-using ReadBatch = std::function<Collated(Draws)>;
+using SampleFeed = FunctionRef<void(FunctionRef<void(Index)>)>;
+using ReadBatch = std::function<Collated(SampleFeed)>;
 
 /// Tells whether the loaders of two ranks that know nothing of each other serve one dataset.
 class DatasetProbe {

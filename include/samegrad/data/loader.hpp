@@ -119,10 +119,10 @@ template <class Source>
 struct Collation<Source, Stack> : std::type_identity<SampleOf<Source>> {};
 
 template <class Source, class Collate>
-Collated collate_samples(const Source& dataset, const Collate& collate, Draws draws) {
+Collated collate_samples(const Source& dataset, const Collate& collate, SampleFeed feed) {
   std::vector<SampleOf<Source>> samples;
   Collated out;
-  draws([&](Index index) {
+  feed([&](Index index) {
     if (index < 0) {
       out.fields = to_fields(collate(samples));
       return;
@@ -203,7 +203,7 @@ requires(Dataset<Source> || !std::same_as<Collate, detail::Stack>) class DataLoa
   explicit DataLoader(Source dataset, const DataLoaderOptions& options = {},
                       Rank rank = {}) requires std::same_as<D, Cpu>
       : DataLoader(std::move(dataset), options, Collate{}, {rank.size(), rank.rank(), rank.rank() + 1}, {}) {}
-  DataLoader(Source dataset, const DataLoaderOptions& options, Collate collate_fn,
+  DataLoader(Source dataset, const DataLoaderOptions& options, std::type_identity_t<Collate> collate_fn,
              Rank rank = {}) requires std::same_as<D, Cpu> && detail::Collates<Collate, Source>
       : DataLoader(std::move(dataset), options, std::move(collate_fn), {rank.size(), rank.rank(), rank.rank() + 1},
                    {}) {}
@@ -214,7 +214,8 @@ requires(Dataset<Source> || !std::same_as<Collate, detail::Stack>) class DataLoa
       : DataLoader(std::move(dataset), options, Collate{}, parallel) {}
   /// With a `collate_fn`, each rank reads the whole batch.
   template <detail::Splits Parallel>
-  DataLoader(Source dataset, const DataLoaderOptions& options, Collate collate_fn, const Parallel& parallel)
+  DataLoader(Source dataset, const DataLoaderOptions& options, std::type_identity_t<Collate> collate_fn,
+             const Parallel& parallel)
       : DataLoader(std::move(dataset), options, std::move(collate_fn), parts_of(*splitter_of(parallel).group()),
                    {splitter_of(parallel).group(), splitter_of(parallel).home()}) {
     static_assert(
@@ -255,8 +256,8 @@ requires(Dataset<Source> || !std::same_as<Collate, detail::Stack>) class DataLoa
     if constexpr (std::same_as<Collate, detail::Stack>) {
       read = [source](std::int64_t index) { return detail::to_fields(source->get(index)); };
     } else {
-      read_batch = [source, own = std::move(collate)](detail::Draws draws) {
-        return detail::collate_samples(*source, own, draws);
+      read_batch = [source, own = std::move(collate)](detail::SampleFeed feed) {
+        return detail::collate_samples(*source, own, feed);
       };
       read = [read_batch](std::int64_t index) {
         return read_batch([&](detail::FunctionRef<void(std::int64_t)> take) { take(index), take(-1); }).fields;
@@ -287,6 +288,8 @@ requires(Dataset<Source> || !std::same_as<Collate, detail::Stack>) class DataLoa
 
 template <Dataset Source, detail::Splits Parallel>
 DataLoader(Source, const DataLoaderOptions&, const Parallel&) -> DataLoader<Source, typename Parallel::device_type>;
+template <class Source, detail::Collates<Source> Collate>
+DataLoader(Source, const DataLoaderOptions&, Collate, Rank = {}) -> DataLoader<Source, Cpu, Collate>;
 template <class Source, detail::Collates<Source> Collate, detail::Splits Parallel>
 DataLoader(Source, const DataLoaderOptions&, Collate, const Parallel&)
     -> DataLoader<Source, typename Parallel::device_type, Collate>;

@@ -152,10 +152,19 @@ struct CausalAttention : Op {
     const Index shift = axis == 0 ? 0 : shard.first_row;
     part.within.first = ((row * plan.batch[1] + head) * plan.batch[2] * plan.queries + shift + run.begin) * plan.keys +
                         shift + run.first_key;
-    const auto own = [&](const Array& a, bool of_keys) {
+    // The heads of a group become the queries of one head, which reads its keys once. Each sees them all.
+    const bool folds = run.length == 1 && !backward && plan.dropout == 0;
+    if (folds) std::swap(part.batch[2], part.queries);
+    const auto own = [&](Array a, bool of_keys) {
       if (!a.defined()) return a;
-      return narrowed(narrowed(narrowed(a, 0, run.row, 1), 1, head, heads), tokens, of_keys ? run.first_key : run.begin,
-                      of_keys ? part.keys : run.length);
+      a = narrowed(narrowed(std::move(a), 0, run.row, 1), 1, head, heads);
+      if (of_keys) return narrowed(std::move(a), tokens, run.first_key, part.keys);
+      a = narrowed(std::move(a), tokens, run.begin, run.length);
+      if (folds) {
+        std::swap(a.shape[2], a.shape[tokens]);
+        std::swap(a.strides[2], a.strides[tokens]);
+      }
+      return a;
     };
     const std::array in{own(shard.in(0), false), own(shard.in(1), true), own(shard.in(2), true),
                         backward ? own(shard.in(4), false) : Array{}};

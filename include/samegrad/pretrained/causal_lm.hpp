@@ -135,6 +135,24 @@ class CausalLm final {
     return head()(tokens.dim() == 1 ? all.squeeze(0) : all);
   }
 
+  /// The same, but only after each row's last token that is not padding: [batch, vocabulary].
+  Activation<P, D> next_logits(const Tokens& tokens, Cache& cache, const Options& options = {}) const {
+    if (tokens.dim() != 2 || tokens.size(1) < 1)
+      detail::fail("next_logits", "the tokens must be [batch, length], got ", tokens.shape());
+    const NoGrad no_grad;
+    const Activation<P, D> hidden = extend(tokens, cache, options).flatten(0, 1);
+    const std::int64_t length = tokens.size(1);
+    if (length == 1) return head()(hidden);
+    const auto mask =
+        options.attention_mask.defined() ? options.attention_mask.to_vector() : std::vector<std::int64_t>{};
+    std::vector<std::int64_t> last;
+    for (std::int64_t start = 0; start < tokens.numel(); start += length) {
+      std::int64_t& at = last.emplace_back(start + length - 1);
+      while (at > start && !mask.empty() && mask[static_cast<std::size_t>(at)] == 0) --at;
+    }
+    return head()(index_select(hidden, 0, tensor<std::int64_t>(last, tokens.device())));
+  }
+
   Activation<P, D> operator()(const Tokens& tokens, const Options& options) const {
     return detail::call_forward(*this, tokens, options);
   }
@@ -181,7 +199,9 @@ class CausalLm final {
     const auto has_work = [](const std::vector<std::int64_t>& row) { return !row.empty(); };
     for (std::int64_t step = 0; step < options.max_new_tokens && std::any_of(unread.begin(), unread.end(), has_work);
          ++step) {
-      const std::vector<W> logits = last_logits(unread, cache);
+      const auto [tokens, mask] =
+          data::pad_sequences(unread, 0, model ? model->norm.weight.device() : transformer->ln_f.weight.device());
+      const std::vector<W> logits = cast<W>(next_logits(tokens, cache, {.attention_mask = mask})).to_vector();
       const auto size = static_cast<std::size_t>(vocab_size());
       for (std::size_t i = 0; i < rows.size(); ++i) {
         if (unread[i].empty()) continue;
@@ -318,20 +338,6 @@ class CausalLm final {
       rest.emplace_back(prompt.begin() + known, prompt.end());
     }
     return rest;
-  }
-
-  /// After each row's last token, row by row. A row that has no tokens gets any.
-  std::vector<W> last_logits(const Rows& fresh, Cache& cache) const {
-    const D device = model ? model->norm.weight.device() : transformer->ln_f.weight.device();
-    const auto [tokens, mask] = data::pad_sequences(fresh, 0, device);
-    Activation<P, D> hidden = extend(tokens, cache, {.attention_mask = mask}).flatten(0, 1);
-    if (tokens.size(1) > 1) {
-      std::vector<std::int64_t> last;
-      for (const auto& row : fresh)
-        last.push_back(std::ssize(last) * tokens.size(1) + std::max<std::int64_t>(std::ssize(row), 1) - 1);
-      hidden = index_select(hidden, 0, tensor<std::int64_t>(last, device));
-    }
-    return cast<W>(head()(hidden)).to_vector();
   }
 
   nn::Mode mode_;

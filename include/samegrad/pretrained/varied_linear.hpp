@@ -38,13 +38,53 @@ double lora_scale(const nn::Linear<P, D>& layer) {
   return layer.variant.lora_alpha / (layer.variant.use_rslora ? std::sqrt(rank) : rank);
 }
 
+/// A product of 16-bit activations with a float weight and bias, which it saves as they are. A CPU multiplies in float
+/// anyway, and to round the weight first would cost more than the product of a few rows.
+template <class D>
+struct MixedAffine : Op {
+  AnyTensor recorded(const AnyTensor& input, const AnyTensor& weight, const AnyTensor& bias) const {
+    const Array& x = array_of(input);
+    const Array& w = array_of(weight);
+    return record(*this,
+                  narrowed_to(x.kind, affine<float, D>(name, widened_array(x), w, true, array_or_none(bias), true)),
+                  {input, weight, bias}, {only_if(tracks(weight), x), only_if(tracks(input), w)});
+  }
+
+  void backward(Backward& pass) const {
+    const Array dy = widened_array(pass.grad());
+    if (pass.needs(1)) {
+      pass.send(
+          1, linear_weight_gradient<float, D>(name, dy, widened_array(pass.saved(0)), pass.form(1), pass.takes_sum(1)));
+    }
+    pass.send(2, dy);
+    if (pass.needs(0))
+      pass.send(0, narrowed_to(pass.form(0).kind, affine<float, D>(name, dy, pass.saved(1), false, no_array())));
+  }
+
+  void vjp(Vjp& pass) const {
+    const auto wide = [&](const AnyTensor& x) { return Tensor<float, D>(pass.evaluate(Lazy(x) * 1)); };
+    const auto rows_of = [&](const AnyTensor& x) { return wide(x).reshape(as_matrix_shape(array_of(x).shape)); };
+    if (pass.needs(0))
+      pass.send(0, record_linear<float, D>(name, wide(pass.grad()), views::transpose(pass.input(1, 1), 0, 1), {}));
+    if (pass.needs(1)) pass.send(1, record_matmul<float, D>(rows_of(pass.grad()).t(), rows_of(pass.input(0, 0))));
+    pass.send(2, pass.grad());
+  }
+
+  static Shape as_matrix_shape(const Shape& shape) { return {product(shape, 0, shape.rank() - 1), shape.back()}; }
+};
+
 template <class P, class D>
 Activation<P, D> varied_forward(const nn::Linear<P, D>& layer, const Activation<P, D>& x) {
   using T = Compute<P>;
   using W = Wide<T>;
   const LinearVariant& variant = layer.variant;
-  const auto times = [&](const Tensor<T, D>& in, const Tensor<T, D>& weight, const Tensor<T, D>& bias) {
-    return Tensor<T, D>(record_linear<T, D>("linear", in, weight, bias, variant.invariant));
+  const auto times = [&](const Tensor<T, D>& in, const Tensor<Weight<P>, D>& weight, const Tensor<Weight<P>, D>& bias) {
+    check_linear(in.shape(), weight.shape(), no_array());
+    if constexpr (Runtime<D>::is_host && !std::same_as<T, Weight<P>>) {
+      if (variant.invariant) return Tensor<T, D>(MixedAffine<D>{{"linear"}}.recorded(in, weight, bias));
+    }
+    return Tensor<T, D>(
+        record_linear<T, D>("linear", in, cast<T>(weight), cast_if_present<T>(bias), variant.invariant));
   };
   check_linear(x.shape(), {layer.out_features, layer.in_features}, array_or_none(layer.bias));
   Tensor<T, D> y;
@@ -52,15 +92,13 @@ Activation<P, D> varied_forward(const nn::Linear<P, D>& layer, const Activation<
     const PackedAffine<W, D> product{{"linear"}, layout_of(layer)};
     y = cast<T>(Tensor<W, D>(product.recorded(cast<W>(x), array_of(layer.packed), cast_if_present<W>(layer.bias))));
   } else {
-    const Tensor<T, D> weight = cast<T>(layer.weight);
-    check_linear(x.shape(), (variant.transposed ? weight.t() : weight).shape(), no_array());
-    y = times(x, variant.transposed ? weight.t() : weight, cast_if_present<T>(layer.bias));
+    const Tensor<Weight<P>, D>& weight = layer.weight;
+    y = times(x, variant.transposed ? weight.t() : weight, layer.bias);
   }
   if (!layer.lora_A.defined()) return y;
-  const Tensor<T, D> down = cast<T>(layer.lora_A);
-  const Tensor<T, D> low = times(dropout(x, variant.lora_dropout, layer.mode.training), down, {}) * lora_scale(layer);
-  const Tensor<T, D> up = cast<T>(layer.lora_B);
-  return y + times(low, up, {});
+  const Tensor<T, D> low =
+      times(dropout(x, variant.lora_dropout, layer.mode.training), layer.lora_A, {}) * lora_scale(layer);
+  return y + times(low, layer.lora_B, {});
 }
 
 /// The layer's weight as [out, in], whatever form it is kept in.

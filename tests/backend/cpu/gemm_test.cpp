@@ -139,6 +139,31 @@ TEST_CASE("gemm gives the same bits on any number of threads") {
   }
 }
 
+TEST_CASE("an invariant product gives a row the same bits among any others") {
+  constexpr Index n = 37;
+  constexpr Index k = 400;
+  std::mt19937 random(1);
+  const std::vector<float> a = kernels::uniform<float>(11 * k, random);
+  const std::vector<float> b = kernels::uniform<float>(n * k, random);
+  const auto first_rows = [&](Index m) {
+    std::vector<float> c(static_cast<std::size_t>(m * n));
+    gemm(kernels::cpu, sg::detail::GemmArgs<float>{.m = m,
+                                                   .n = n,
+                                                   .k = k,
+                                                   .a = {a.data(), k, 1},
+                                                   .b = {b.data(), 1, k},
+                                                   .c = c.data(),
+                                                   .c_row_stride = n,
+                                                   .bias = b.data(),
+                                                   .invariant = true});
+    return c;
+  };
+  const std::vector<float> all = first_rows(11);
+  kernels::on_every_instruction_set([&] {
+    for (const Index m : {1, 3, 7}) CHECK(first_rows(m) == std::vector(all.begin(), all.begin() + m * n));
+  });
+}
+
 TEST_CASE("gemm keeps a sum of a million floats accurate") {
   constexpr Index count = 1'000'000;
   const float tenth = 0.1F;

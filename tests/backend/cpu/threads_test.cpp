@@ -1,6 +1,8 @@
 #include "samegrad/backend/cpu/threads.hpp"
 
+#include <atomic>
 #include <cstddef>
+#include <thread>
 #include <vector>
 
 #include "support/test.hpp"
@@ -37,6 +39,21 @@ TEST_CASE("parallel_pieces runs each task once, from either end") {
       }
     }
   }
+}
+
+TEST_CASE("each caller's helpers end with it, and a task starts no team of its own") {
+  const Threads scope(5);
+  std::atomic<int> runs = 0;
+  const auto work = [&] {
+    for (int i = 0; i < 300; ++i) {
+      parallel_for(5, 1,
+                   [&](Index begin, Index end) { runs += static_cast<int>(end - begin) * sg::get_num_threads(); });
+    }
+  };
+  std::thread other(work);
+  work();
+  other.join();
+  CHECK(runs == 2 * 300 * 5);
 }
 
 TEST_CASE("parallel_for rethrows the error of the first task that fails") {

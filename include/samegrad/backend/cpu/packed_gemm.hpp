@@ -1,4 +1,4 @@
-// Products with a packed weight. Many rows share a panel that is unpacked into the cache; a single row unpacks in
+// Products with a packed weight. Many rows share a panel that is unpacked into the cache; a few rows unpack in
 // registers. Both add the same terms in the same order.
 #pragma once
 
@@ -32,6 +32,13 @@ struct PackedLines {
   SG_DETAIL_KERNEL static void load(Words& words, const std::uint32_t* first, Index col) {
     read(words, first + (layout.scale_lines() + col / per_word) * PackedMatrix::block_rows);
   }
+  /// Asks for the same line some words further on. As an integer, since that may lie past the array.
+  SG_DETAIL_KERNEL static void fetch(const std::uint32_t* first, Index col, Index ahead) {
+    const Index words = (layout.scale_lines() + col / per_word) * PackedMatrix::block_rows + ahead;
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(first) + static_cast<std::uintptr_t>(4 * words)),
+        0, 2);
+  }
   SG_DETAIL_KERNEL static void load_scales(V& scales, const std::uint32_t* first, Index col) {
     Words pairs;
     read(pairs, first);
@@ -54,7 +61,8 @@ struct PackedLines {
 template <Weights Format>
 struct UnpackKernel {
   template <int Bytes>
-  SG_DETAIL_KERNEL static void run(const PackedMatrix* matrix, Range rows, Range cols, float* to, Index stride) {
+  SG_DETAIL_KERNEL static void run(const PackedMatrix* matrix, Range rows, Range cols, float* to, Index stride,
+                                   Index ahead) {
     using Lines = PackedLines<Format, Bytes>;
     const PackedMatrix w{Format, matrix->rows, matrix->cols, matrix->words};
     for (Index row = rows.begin; row < rows.end; row += Lines::lanes) {
@@ -63,10 +71,12 @@ struct UnpackKernel {
         const std::uint32_t* first = w.first_word(row, col);
         typename Lines::V scales;
         Lines::load_scales(scales, first, col % PackedMatrix::block_cols);
+        Lines::fetch(first, -Lines::per_word, ahead);
 #pragma GCC unroll 8
         for (int step = 0; step < 16; step += Lines::per_word) {
           typename Lines::Words words;
           Lines::load(words, first, col % PackedMatrix::block_cols + step);
+          Lines::fetch(first, col % PackedMatrix::block_cols + step, ahead);
 #pragma GCC unroll 8
           for (int i = 0; i < Lines::per_word; ++i, out += stride) {
             typename Lines::V values;
@@ -79,53 +89,77 @@ struct UnpackKernel {
   }
 };
 
-/// Adds the products of one row `a`, padded with zeros to whole blocks, to the outputs from `row` on. They are four
-/// vectors, so that four sums are under way at once.
-template <Weights Format>
-struct PackedRowKernel {
+/// Adds the products of `Rows` rows to `totals`, [Rows, max_panel_width], for the outputs from `output` on. `a` has the
+/// rows interleaved, and padded with zeros to whole blocks. There are four sums or more, so that none waits for itself.
+template <Weights Format, int Rows>
+struct PackedRowsKernel {
+  static constexpr int vectors = Rows == 1 ? 4 : 1;
+
   template <int Bytes>
-  SG_DETAIL_KERNEL static void run(const PackedMatrix* matrix, Index row, const float* a, float* totals) {
+  SG_DETAIL_KERNEL static void run(const PackedMatrix* matrix, Index output, const float* a, float* totals) {
     using Lines = PackedLines<Format, Bytes>;
     using V = typename Lines::V;
-    constexpr int vectors = 4;
+    constexpr int per_line = PackedMatrix::block_rows / Lines::lanes;
     const PackedMatrix w{Format, matrix->rows, matrix->cols, matrix->words};
+    const Index ahead = ceil_div(vectors, per_line) * w.blocks_across() * w.block_words();
     const std::uint32_t* blocks[vectors];
     for (int j = 0; j < vectors; ++j)
-      blocks[j] = w.first_word(row + j * Lines::lanes < w.rows ? row + j * Lines::lanes : row, 0);
+      blocks[j] = w.first_word(output + j * Lines::lanes < w.rows ? output + j * Lines::lanes : output, 0);
     for (Index term = 0; term < w.cols; term += invariant_depth) {
-      V sums[vectors] = {};
+      V sums[Rows * vectors] = {};
       for (Index group = term; group < std::min(term + invariant_depth, w.cols); group += PackedMatrix::group) {
         const Index block = group / PackedMatrix::block_cols * w.block_words();
         const Index start = group % PackedMatrix::block_cols;
         V scales[vectors];
 #pragma GCC unroll 4
-        for (int j = 0; j < vectors; ++j) Lines::load_scales(scales[j], blocks[j] + block, start);
+        for (int j = 0; j < vectors; ++j) {
+          Lines::load_scales(scales[j], blocks[j] + block, start);
+          if (j % per_line == 0) Lines::fetch(blocks[j] + block, -Lines::per_word, ahead);
+        }
         for (Index col = 0; col < PackedMatrix::group; col += Lines::per_word) {
           typename Lines::Words words[vectors];
 #pragma GCC unroll 4
-          for (int j = 0; j < vectors; ++j) Lines::load(words[j], blocks[j] + block, start + col);
-#pragma GCC unroll 8
-          for (int i = 0; i < Lines::per_word; ++i) {
-            V factor;
-            broadcast(factor, a[group + col + i]);
-#pragma GCC unroll 4
-            for (int j = 0; j < vectors; ++j) {
-              V values;
-              Lines::unpack(values, words[j], i, scales[j]);
-              multiply_add(sums[j], values, factor);
-            }
+          for (int j = 0; j < vectors; ++j) {
+            Lines::load(words[j], blocks[j] + block, start + col);
+            if (j % per_line == 0) Lines::fetch(blocks[j] + block, start + col, ahead);
           }
+          add_words<Lines>(sums, words, scales, a + (group + col) * Rows);
         }
       }
+#pragma GCC unroll 8
+      for (int i = 0; i < Rows * vectors; ++i) {
+        float* total = totals + i / vectors * max_panel_width + i % vectors * Lines::lanes;
+        V before;
+        read(before, total);
+        write(total, sums[i] + before);
+      }
+    }
+  }
+
+  template <class Lines, class V>
+  SG_DETAIL_KERNEL static void add_words(V (&sums)[Rows * vectors], const typename Lines::Words (&words)[vectors],
+                                         const V (&scales)[vectors], const float* a) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Lines::per_word; ++i) {
 #pragma GCC unroll 4
       for (int j = 0; j < vectors; ++j) {
-        V before;
-        read(before, totals + j * Lines::lanes);
-        write(totals + j * Lines::lanes, sums[j] + before);
+        V values;
+        Lines::unpack(values, words[j], i, scales[j]);
+#pragma GCC unroll 8
+        for (int row = 0; row < Rows; ++row) {
+          V factor;
+          broadcast(factor, a[i * Rows + row]);
+          multiply_add(sums[row * vectors + j], values, factor);
+        }
       }
     }
   }
 };
+
+template <Weights Format>
+using PackedOneRow = PackedRowsKernel<Format, 1>;
+template <Weights Format>
+using PackedFewRows = PackedRowsKernel<Format, few_rows>;
 
 template <template <Weights> class Kernel, class... Args>
 void run_for_format(InstructionSet set, const PackedMatrix* w, Args... args) {
@@ -136,19 +170,30 @@ void run_for_format(InstructionSet set, const PackedMatrix* w, Args... args) {
 
 template <class T>
 void multiply_packed_rows(const Multiplier<T>& multiplier, const PackedProduct<T>& args, Range rows, Range cols) {
+  const Index height = rows.size() <= 2 ? 1 : few_rows;
+  const Index step = (height == 1 ? 4 : 1) * multiplier.lanes;
   const Index depth = args.depth();
   const Index padded = round_up(depth, PackedMatrix::block_cols);
-  const Scratch<T> a(rows.size() * padded);
+  const Scratch<T> a(round_up(rows.size(), height) * padded);
+  std::fill_n(a.data(), round_up(rows.size(), height) * padded, T{0});
   for (Index i = 0; i < rows.size(); ++i) {
-    std::fill_n(std::copy_n(args.a + (rows.begin + i) * depth, depth, &a[i * padded]), padded - depth, T{0});
+    const T* from = args.a + (rows.begin + i) * depth;
+    T* to = &a[i / height * height * padded + i % height];
+    if (height == 1) std::copy_n(from, depth, to);
+    for (Index term = 0; height > 1 && term < depth; ++term) to[term * few_rows] = from[term];
   }
-  for (Index col = cols.begin; col < cols.end; col += 4 * multiplier.lanes) {
-    const Index width = cols.from(col, 4 * multiplier.lanes).size();
-    for (Index i = 0; i < rows.size(); ++i) {
-      auto totals = no_bias<T>;
-      if (args.bias != nullptr) std::copy_n(args.bias + col, width, totals.data());
-      run_for_format<PackedRowKernel>(multiplier.set, &args.w, col, &a[i * padded], totals.data());
-      std::copy_n(totals.data(), width, args.c + (rows.begin + i) * args.width() + col);
+  T totals[few_rows][max_panel_width] = {};
+  for (Index col = cols.begin; col < cols.end; col += step) {
+    const Index width = cols.from(col, step).size();
+    for (Index first = 0; first < rows.size(); first += height) {
+      const Index count = std::min(height, rows.size() - first);
+      for (Index i = 0; i < count; ++i)
+        std::copy_n(args.bias != nullptr ? args.bias + col : no_bias<T>.data(), width, totals[i]);
+      (height == 1 ? run_for_format<PackedOneRow, Index, T*, T*>
+                   : run_for_format<PackedFewRows, Index, T*, T*>)(multiplier.set, &args.w, col, &a[first * padded],
+                                                                   &totals[0][0]);
+      for (Index i = 0; i < count; ++i)
+        std::copy_n(totals[i], width, args.c + (rows.begin + first + i) * args.width() + col);
     }
   }
 }
@@ -157,6 +202,7 @@ template <class T>
 void multiply_packed_panels(const Multiplier<T>& multiplier, const PackedProduct<T>& args, Range rows, Range cols) {
   const Index step = std::max(multiplier.panel_width, max_lanes);
   const Index line = spread_stride<T>(invariant_depth);
+  const Index next_panel = step / PackedMatrix::block_rows * args.w.blocks_across() * args.w.block_words();
   const Scratch<T> panels(invariant_depth * step);
   const Scratch<T> transposed(args.backward ? step * line : 0);
   const Index row_step = even_step(rows.size(), 2 * block_rows, tile_rows);
@@ -167,10 +213,11 @@ void multiply_packed_panels(const Multiplier<T>& multiplier, const PackedProduct
       for (Index first = cols.begin; first < cols.end; first += step) {
         const Range outputs = cols.from(first, step);
         if (args.backward) {
-          run_for_format<UnpackKernel>(multiplier.set, &args.w, terms, outputs, transposed.data(), line);
+          run_for_format<UnpackKernel>(multiplier.set, &args.w, terms, outputs, transposed.data(), line,
+                                       args.w.block_words());
           pack(multiplier, {transposed.data(), terms.size(), outputs.size(), 1, line}, panels.data(), step);
         } else {
-          run_for_format<UnpackKernel>(multiplier.set, &args.w, outputs, terms, panels.data(), step);
+          run_for_format<UnpackKernel>(multiplier.set, &args.w, outputs, terms, panels.data(), step, next_panel);
         }
         for (Index col = first; col < outputs.end; col += multiplier.panel_width) {
           const Panel<T> panel{.b = &panels[col - first],
@@ -196,7 +243,8 @@ SG_DETAIL_OUTLINE void packed_gemm(Exec<Cpu> /*exec*/, const PackedProduct<T>& a
   using cpu::blocked::Range;
   const auto& multiplier = cpu::blocked::Multiplier<T>::current();
   cpu::blocked::for_each_block({1, args.m, args.width(), args.depth()}, [&](Index /*only*/, Range rows, Range cols) {
-    if (!args.backward && rows.size() <= 2) return cpu::blocked::multiply_packed_rows(multiplier, args, rows, cols);
+    if (!args.backward && rows.size() <= 2 * cpu::blocked::few_rows)
+      return cpu::blocked::multiply_packed_rows(multiplier, args, rows, cols);
     cpu::blocked::multiply_packed_panels(multiplier, args, rows, cols);
   });
 }

@@ -12,6 +12,7 @@
 #include <omp.h>
 #endif
 
+#include "samegrad/backend/cpu/helpers.hpp"
 #include "samegrad/core/dtype.hpp"
 #include "samegrad/core/error.hpp"
 #include "samegrad/core/function_ref.hpp"
@@ -30,18 +31,17 @@ struct ThreadRuntime {
 /// Null unless some file of the program is compiled with OpenMP.
 SG_DETAIL_SHARED inline std::atomic<const ThreadRuntime*> thread_runtime{nullptr};
 SG_DETAIL_SHARED inline std::atomic<int> thread_limit{0};  // 0: OpenMP's default
-/// Set by a thread that must not start a team, such as a data loader's worker.
-SG_DETAIL_SHARED inline thread_local bool works_alone = false;
 
 #ifdef _OPENMP
-inline void run_openmp_team(int threads, Index tasks, FunctionRef<void(Index)> task) {
+inline void run_team(int threads, Index tasks, FunctionRef<void(Index)> task) {
+  // Only OpenMP's own threads go to the places that OMP_PROC_BIND gives. It restarts them if their number changes.
+  if (omp_get_proc_bind() == omp_proc_bind_false) return Helpers::run(tasks, task);
 #pragma omp parallel for schedule(static, 1) num_threads(threads)
   for (Index i = 0; i < tasks; ++i) task(i);
 }
 
 SG_DETAIL_SHARED inline const bool has_openmp = [] {
-  static constexpr ThreadRuntime openmp{[] { return omp_in_parallel() != 0 ? 0 : omp_get_max_threads(); },
-                                        &run_openmp_team};
+  static constexpr ThreadRuntime openmp{[] { return omp_in_parallel() != 0 ? 0 : omp_get_max_threads(); }, &run_team};
   const ThreadRuntime* none = nullptr;
   return thread_runtime.compare_exchange_strong(none, &openmp);
 }();
@@ -66,7 +66,6 @@ SG_DETAIL_COMPILED void parallel_for(Index count, Index grain, FunctionRef<void(
   std::mutex mutex;
   std::exception_ptr error;
   Index failed = ranges;
-  // The team always has one size: OpenMP ends and restarts threads whenever it changes.
   thread_runtime.load(std::memory_order_relaxed)->run(threads, ranges, [&](Index range) {
     try {
       body(count * range / ranges, count * (range + 1) / ranges);

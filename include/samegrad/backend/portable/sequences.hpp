@@ -91,7 +91,8 @@ struct RotaryTable {
 
   SG_HOST_DEVICE void operator()(Index i) const {
     // Models are trained with the angle rounded to float.
-    const double angle = static_cast<float>(positions[i / half]) * frequencies[i % half];
+    const std::int64_t position = positions[i / half];
+    const double angle = static_cast<float>(position) * frequencies[i % half];
     W* cosine = table + i / half * 2 * half + i % half;
     cosine[0] = static_cast<W>(math::cos(angle) * factor);
     cosine[half] = static_cast<W>(math::sin(angle) * factor);

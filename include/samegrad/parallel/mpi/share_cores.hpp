@@ -27,7 +27,7 @@ inline bool drop_default_binding() {
   }
   cpu_set_t all;
   std::memset(&all, 0xff, sizeof all);  // the kernel keeps those that the process's control group has
-  // OpenMP's threads may have started already, and each has a mask of its own.
+  // Other threads may have started already, and each has a mask of its own.
   std::error_code error;
   for (const auto& thread : std::filesystem::directory_iterator("/proc/self/task", error)) {
     sched_setaffinity(std::atoi(thread.path().filename().c_str()), sizeof all, &all);

@@ -14,7 +14,11 @@ SG_DETAIL_SHARED inline std::mutex replicas_mutex;
 
 /// The whole array `a` on `device`, with the same strides. Only for reading.
 SG_DETAIL_COMPILED Array replica(const char* op, const Array& a, int device, Group& group) {
-  if (a.device == device) return a;
+  if (a.device == device || a.kind->on->is_host) {  // the host's devices have one memory
+    Array same = a;
+    same.device = device;
+    return same;
+  }
   const auto begin = static_cast<std::size_t>(a.offset * a.kind->item);
   const auto bytes = static_cast<std::size_t>(footprint(a.shape, a.strides) * a.kind->item);
   Array out = a;

@@ -122,8 +122,8 @@ class Renderer {
   }
 
   Value lookup(const std::string& name) const {
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (const auto found = scope->find(name); found != scope->end()) return found->second;
+    for (std::size_t depth = scopes_.size(); depth-- > 0;) {
+      if (const auto found = scopes_[depth].find(name); found != scopes_[depth].end()) return found->second;
     }
     return {};
   }

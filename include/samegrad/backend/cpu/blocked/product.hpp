@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "samegrad/backend/cpu/blocked/dot.hpp"
+#include "samegrad/backend/cpu/blocked/few_rows.hpp"
 #include "samegrad/backend/cpu/blocked/pack.hpp"
 #include "samegrad/backend/cpu/blocked/partition.hpp"
 #include "samegrad/backend/cpu/blocked/tile.hpp"
@@ -15,13 +16,36 @@ namespace samegrad::detail::cpu::blocked {
 /// A block of A, [block_rows, block_depth], and a panel of B share the second-level cache.
 inline constexpr Index block_depth = 256;
 inline constexpr Index block_rows = 384;
-/// An `invariant` product cuts its sums here, whatever their length.
-inline constexpr Index invariant_depth = 192;
+
+/// A B with more elements does not stay in the threads' caches.
+inline constexpr Index large_b = Index{1} << 18;
+
+/// Between tiles, asks the memory for a few lines of `coming`, the next panel's source.
+template <class T>
+void multiply_while_fetching(const Multiplier<T>& multiplier, const Panel<T>& panel, Index count, Row<T> first,
+                             Index a_stride, Index c_stride, const Matrix<T>& coming) {
+  if (coming.cols == 0) return multiplier.multiply(panel, count, first, a_stride, c_stride);
+  const bool by_rows = coming.col_stride == 1;
+  const Index lines = by_rows ? coming.rows : coming.cols;
+  const Index length = by_rows ? coming.cols : coming.rows;
+  const Index stride = by_rows ? coming.row_stride : coming.col_stride;
+  const Index steps = std::clamp<Index>(count / (2 * tile_rows), 1, 16);
+  for (Index step = 0; step < steps; ++step) {
+    const Range own = Range{0, lines}.piece(step, steps);
+    for (Index line = own.begin; line < own.end; ++line) {
+      for (Index i = 0; i < length; i += lanes_in<T, 64>) __builtin_prefetch(coming.data + line * stride + i, 0, 2);
+    }
+    const Range rows = Range{0, count}.piece(step, steps, tile_rows);
+    multiplier.multiply(panel, rows.size(), {first.a + rows.begin * a_stride, first.c + rows.begin * c_stride},
+                        a_stride, c_stride);
+  }
+}
 
 /// One thread's rectangle of one product, summed over `terms`.
 template <class T>
 void multiply_block(const Multiplier<T>& multiplier, const GemmArgs<T>& args, Range rows, Range cols, Range terms) {
   if (!args.invariant && suits_dots(args)) return dot_block(multiplier.set, args, rows, cols, terms);
+  if (suits_few_rows(args, rows, cols)) return multiply_few_rows(multiplier.set, args, rows, cols);
   const GemmOperand<T>& a = args.a;
   const GemmOperand<T>& b = args.b;
   const Index depth_step =
@@ -57,8 +81,15 @@ void multiply_block(const Multiplier<T>& multiplier, const GemmArgs<T>& args, Ra
           panel.b = packed_b;
           panel.b_step = padded;
         }
-        multiplier.multiply(panel, height, {pack_a ? packed_a : a_block, args.c + row * args.c_row_stride + col},
-                            pack_a ? a_stride : a.row_stride, args.c_row_stride);
+        const Index next = col + multiplier.panel_width;
+        const bool fetches =
+            next < cols.end && b.col_stride + b.row_stride > max_panel_width && args.n * args.k > large_b;
+        const Matrix<T> coming{b.data + term * b.row_stride + (fetches ? next : col) * b.col_stride, run.length,
+                               fetches ? cols.from(next, multiplier.panel_width).size() : 0, b.row_stride,
+                               b.col_stride};
+        multiply_while_fetching(multiplier, panel, height,
+                                {pack_a ? packed_a : a_block, args.c + row * args.c_row_stride + col},
+                                pack_a ? a_stride : a.row_stride, args.c_row_stride, coming);
       }
     }
   }
