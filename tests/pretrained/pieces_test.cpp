@@ -133,14 +133,14 @@ struct WithTable {
 };
 
 TEST_CASE("an unsaved buffer is in no state") {
-  WithTable module;
-  CHECK(module.state_dict().keys() == std::vector<std::string>{"layer.weight"});
-  CHECK(module.buffers().size() == 1);
-  WithTable other = module;
+  WithTable net;
+  CHECK(net.state_dict().keys() == std::vector<std::string>{"layer.weight"});
+  CHECK(net.buffers().size() == 1);
+  WithTable other = net;
   other.table.zero_();
-  other.load_state_dict(module.state_dict());
+  other.load_state_dict(net.state_dict());
   check_equal(other.table, {0, 0, 0});
-  check_equal(module.table, {1, 1, 1});
+  check_equal(net.table, {1, 1, 1});
 }
 
 TEST_CASE("each step of sampling shapes the probabilities as transformers' does") {

@@ -25,11 +25,11 @@ inline bool is_packed_weight(const Inventory::Entry& entry) {
 }
 
 /// A weight that has been written since it was frozen is kept, since nothing else has its values.
-SG_DETAIL_COMPILED_IO StateDict state_without_base(Inventory module) {
+SG_DETAIL_COMPILED_IO StateDict state_without_base(Inventory model) {
   bool adapted = false;
-  for (const Inventory::Entry& entry : module.tensors) adapted = adapted || entry.name.ends_with("lora_A.weight");
+  for (const Inventory::Entry& entry : model.tensors) adapted = adapted || entry.name.ends_with("lora_A.weight");
   std::string base;
-  for (Inventory::Entry& entry : module.tensors) {
+  for (Inventory::Entry& entry : model.tensors) {
     const std::uint64_t frozen = entry.is_parameter ? static_cast<Leaf&>(*entry.variable->node).base_digest : 0;
     if (!adapted || (frozen == 0 && !is_packed_weight(entry))) continue;
     const std::uint64_t digest = digest_of_weight(entry.variable->array);
@@ -37,15 +37,15 @@ SG_DETAIL_COMPILED_IO StateDict state_without_base(Inventory module) {
     entry.is_saved = false;
     base += text(entry.name, " ", digest, "\n");
   }
-  StateDict state = module.state_dict();
+  StateDict state = model.state_dict();
   if (!base.empty()) state.metadata[base_key] = text(XXH3_64bits(base.data(), base.size()));
   return state;
 }
 
-SG_DETAIL_COMPILED_IO void load_over_base(Inventory module, const StateDict& state) {
+SG_DETAIL_COMPILED_IO void load_over_base(Inventory model, const StateDict& state) {
   if (const auto wanted = state.metadata.find(base_key); wanted != state.metadata.end()) {
     std::string base;
-    for (Inventory::Entry& entry : module.tensors) {
+    for (Inventory::Entry& entry : model.tensors) {
       if (!entry.is_saved || state.contains(entry.name)) continue;
       entry.is_saved = false;
       base += text(entry.name, " ", digest_of_weight(entry.variable->array), "\n");
@@ -56,7 +56,7 @@ SG_DETAIL_COMPILED_IO void load_over_base(Inventory module, const StateDict& sta
            "and attach the same adapters first");
     }
   }
-  module.load(state, {});
+  model.load(state, {});
 }
 
 }  // namespace samegrad::detail

@@ -199,7 +199,7 @@ void load(const std::filesystem::path& name, M& module) {
     layer.lora_B = nn::Parameter<P, D>();
     if (shapes.contains(path)) detail::add_adapter(layer, shapes.at(path), false);
   });
-  module.load_state_dict(state, {.strict = false});
+  detail::inventory_of(module).load(state, {.strict = false});
   detail::freeze_base(detail::inventory_of(module), trained);
 }
 
