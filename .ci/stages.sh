@@ -4,9 +4,6 @@ cd "$root"
 out=${CI_BUILD_DIR:-$root/build/ci}
 mkdir -p "$out"
 
-# Stages share the cores, so an idle thread must not spin.
-export OMP_WAIT_POLICY=passive
-
 # files PATTERN...: the files of the project that match, committed or not.
 files() { git ls-files --cached --others --exclude-standard -- "$@"; }
 

@@ -31,7 +31,8 @@ class Row:
     def tolerance(self) -> float:
         """In a network one ReLU that rounds the other way changes a gradient, and Adam magnifies that."""
         if self.spec["kind"] in ("generate", "prompt"):  # each side rounds the weights in its own way
-            return {"int8": 0.1, "int4": 0.5}.get(self.spec["weights"], 0.02)
+            rounding = "int8" if self.subject.changes else self.spec["weights"]  # bf16 activations have 8 bits too
+            return {"int8": 0.1, "int4": 0.5}.get(rounding, 0.02)
         if "model" in self.spec:
             return 2e-2 if self.subject.changes else 1e-3
         return 2e-2 if self.spec["kind"] in ("cnn", "resnet18", "resnet50", "mobilenet") else 1e-4

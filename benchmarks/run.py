@@ -214,10 +214,10 @@ class Bench:
         for weights in filter(re.compile(self.options.only).search, rows.FORMATS):
             spec = rows.SMOL | {"kind": "perplexity", "weights": weights, "context": 0, "shape": [8, 512]}
             self.peer.ask(draw=spec, data=self.data)
-            ours, theirs = (
-                math.exp(worker.ask(open=spec, data=self.data) and worker.ask(value=True)["value"])
-                for worker in (self.worker(rows.LANGUAGE, is_baseline=False), self.peer)
-            )
+            workers = self.worker(rows.LANGUAGE, is_baseline=False), self.peer
+            for worker in workers:
+                worker.ask(open=spec, data=self.data)
+            ours, theirs = (math.exp(worker.ask(value=True)["value"]) for worker in workers)
             line(weights, f"{ours:.3f}", f"{theirs:.3f}")
             yield {"name": weights, "subject": ours, "baseline": theirs}
 

@@ -105,6 +105,7 @@ class TrainingFile {
   }
 
   Example plain(const std::string& prompt, const std::string& completion) const {
+    if (completion.empty()) return {};
     const samegrad::text::EncodeOptions as_text{.split_special_tokens = true};
     std::vector<std::int64_t> ids = tokenizer_.encode(prompt + completion, as_text);
     const auto end = tokenizer_.eos_token_id();

@@ -48,7 +48,7 @@ function(samegrad_add_tests name)
     add_test(NAME ${name}/${file} COMMAND ${name}_tests --filenames-as-tags "[#${file}]")
     set_tests_properties(
       ${name}/${file} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT
-                                 "OMP_WAIT_POLICY=passive;ASAN_OPTIONS=allocator_may_return_null=1")
+                                 "ASAN_OPTIONS=allocator_may_return_null=1")
   endforeach()
 endfunction()
 

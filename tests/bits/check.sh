@@ -39,7 +39,6 @@ run() {
   "${launcher[@]}" "$work/$1" "${@:2}"
 }
 
-export OMP_WAIT_POLICY=passive
 first=$1
 for name; do
   build "$name"

@@ -38,7 +38,7 @@ endfunction()
 # add_run(NAME COMMAND...)
 function(add_run name)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 ENVIRONMENT OMP_WAIT_POLICY=passive)
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
 # add_suite(NAME [RANKS] FILES PATTERN... [EMULATED PATTERN...]). With RANKS, the cases tagged [ranks] also run on NCCL.

@@ -6,7 +6,7 @@ set(environment
     OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
     PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_hwloc_base_binding_policy=none OMPI_MCA_pml=ob1
     OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_oob_tcp_if_include=lo
-    OMPI_MCA_plm=isolated OMP_WAIT_POLICY=passive ASAN_OPTIONS=detect_leaks=0 SG_TEST_RANKS=1)
+    OMPI_MCA_plm=isolated ASAN_OPTIONS=detect_leaks=0 SG_TEST_RANKS=1)
 set(launch ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG})
 
 function(add_job name)

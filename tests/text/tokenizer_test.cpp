@@ -94,6 +94,14 @@ TEST_CASE("a tokenizer is found in the hub's cache, and saves itself") {
   unsetenv("HF_HUB_CACHE");
 }
 
+TEST_CASE("a class that came from the model's configuration is saved") {
+  const Folder folder;
+  folder.write("model/tokenizer.json", tokenizers::json_in("roberta/tokenizer.json").dump());
+  folder.write("model/config.json", R"({"model_type": "roberta"})");
+  Tokenizer::from_pretrained(folder / "model").save_pretrained(folder / "alone");
+  CHECK(Tokenizer::from_pretrained(folder / "alone").pad_token_id() == 3);
+}
+
 TEST_CASE("the file's own padding and truncation do not apply") {
   const Tokenizer tokenizer = changed(R"({"truncation": {"max_length": 2}, "padding": {"strategy": {"Fixed": 99}}})");
   CHECK(tokenizer.encode("one two three") == load("bytes").encode("one two three"));

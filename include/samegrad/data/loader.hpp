@@ -109,9 +109,7 @@ using SampleOf = std::remove_cvref_t<decltype(std::declval<const Source&>().get(
 struct Stack {};
 
 template <class F, class Source>
-concept Collates = std::invocable < const F&,
-        std::vector<SampleOf<Source>>
-& > ;
+concept Collates = !Splits<F> && std::invocable<const F&, std::vector<SampleOf<Source>>&>;
 
 template <class Source, class Collate>
 struct Collation : std::type_identity<std::invoke_result_t<const Collate&, std::vector<SampleOf<Source>>&>> {};

@@ -78,18 +78,13 @@ class Tokenizer {
   SG_DETAIL_OUTLINE static Tokenizer from_pretrained(const std::filesystem::path& name) {
     constexpr const char* op = "Tokenizer::from_pretrained";
     Tokenizer out;
-    const std::filesystem::path folder = detail::model_folder(op, name);
-    const detail::tokens::TokenizerFiles files(op, folder);
+    const detail::tokens::TokenizerFiles files(op, detail::model_folder(op, name));
     out.pipeline_ = std::make_shared<detail::tokens::Pipeline>(
         files.stages(), files.config()["clean_up_tokenization_spaces"].flag(false));
     out.named_ = files.named_tokens();
     out.templates_ = files.chat_templates();
     out.splits_special_ = files.config()["split_special_tokens"].flag(false);
-    auto sources = std::make_shared<std::map<std::string, std::string>>();
-    for (const char* file : detail::tokens::tokenizer_file_names) {
-      if (detail::is_file(folder / file)) (*sources)[file] = detail::read_text_file(op, folder / file);
-    }
-    out.sources_ = std::move(sources);
+    out.sources_ = std::make_shared<std::map<std::string, std::string>>(files.sources());
     return out;
   }
 

@@ -74,7 +74,8 @@ class TokenizerFiles {
       config_.update(read_json_if_present(op, place / "special_tokens_map.json"));
     }
     if (!stages()["model"].json().is_object()) stages()["model"].wrong("an object");
-    if (const std::string name = class_name(); tokenizer_classes().contains(name)) rebuild_as(name);
+    class_ = class_name();
+    if (tokenizer_classes().contains(class_)) rebuild_as(class_);
     collect_added_tokens();
   }
 
@@ -90,6 +91,18 @@ class TokenizerFiles {
       }
     }
     return named;
+  }
+
+  /// By name. The class is written out, since it may have come from a `config.json` that is not saved with them.
+  SG_DETAIL_OUTLINE std::map<std::string, std::string> sources() const {
+    std::map<std::string, std::string> all;
+    for (const char* file : tokenizer_file_names) {
+      if (is_file(folder_ / file)) all[file] = read_text_file(op_, folder_ / file);
+    }
+    Json config = read_json_if_present(op_, folder_ / "tokenizer_config.json");
+    config["tokenizer_class"] = class_.empty() ? "PreTrainedTokenizerFast" : class_;
+    all["tokenizer_config.json"] = config.dump(2) + "\n";
+    return all;
   }
 
   /// By name; a lone one is "default".
@@ -186,6 +199,7 @@ class TokenizerFiles {
   std::filesystem::path folder_;
   Json stages_;
   Json config_;
+  std::string class_;
 };
 
 }  // namespace samegrad::detail::tokens
