@@ -154,7 +154,6 @@ if [[ -z ${CUDAARCHS:-} ]] && ! nvidia-smi --query-gpu=name,driver_version --for
   echo "There is no GPU here. To build all the same, set CUDAARCHS, for example to 90-real." >&2
   exit 77
 fi
-export OMP_WAIT_POLICY=passive
 
 wanted=()
 for stage in "${stages[@]}"; do read -ra more <<<"${targets[$stage]}" && wanted+=("${more[@]}"); done
@@ -167,7 +166,6 @@ for stage in "${stages[@]}"; do
   [[ $stage == benchmark || $stage == compiled ]] || run_stage "$stage" $((deadline * 9 / 10)) &
 done
 wait
-unset OMP_WAIT_POLICY
 for stage in "${stages[@]}"; do
   [[ $stage == benchmark || $stage == compiled ]] || continue
   if run_stage "$stage" "$deadline"; then cat "$logs/$stage.log"; fi

@@ -62,7 +62,8 @@ class Helpers {
       int expected = offered;
       if (!state.compare_exchange_strong(expected, working)) return;
       (*task)(number);
-      set(state, idle);
+      expected = working;  // unless the caller has dismissed it meanwhile, by calling `exit`
+      if (state.compare_exchange_strong(expected, idle)) state.notify_all();
     }
 
     void serve() {
