@@ -60,8 +60,8 @@ struct PackWeights {
     return ((above < high ? above : high) + 0x1.8p23F) - 0x1.8p23F;
   }
 
-  /// Tries several that put the largest value near the lowest level, and keeps the one with the least squared error, in
-  /// which large values count for more. It is NaN if some value is not finite.
+  /// Tries several that put the largest value near the lowest level, and keeps the one with the least squared error. In
+  /// 4 bits large values count for more, or they would be clipped. It is NaN if some value is not finite.
   template <class Team>
   SG_HOST_DEVICE SG_DETAIL_INLINE float best_scale(Team team, const float* x, Index count) const {
     using V = typename Team::Value;
@@ -84,7 +84,8 @@ struct PackWeights {
       RowSum<V> squares;
       for (auto c = team.across(count); c.more(); c.next()) {
         const V scaled = c.load(x) * inverse;
-        const V error = (level(scaled) - scaled) * scaled / (levels * levels);
+        const V plain = (level(scaled) - scaled) / levels;
+        const V error = to.bits() == 4 ? plain * scaled / levels : plain;
         squares += error * error;
       }
       const float total = team.sum(squares.value());
