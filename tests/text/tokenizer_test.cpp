@@ -84,6 +84,16 @@ TEST_CASE("special tokens can be spelt as ordinary text") {
   }
 }
 
+TEST_CASE("a token for a single word is not found beside a letter in a circle") {
+  const Tokenizer tokenizer = load("bytes");
+  const auto has_token = [&](const char* words) {
+    const Ids ids = tokenizer.encode(words);
+    return std::count(ids.begin(), ids.end(), *tokenizer.token_to_id("x_1")) > 0;
+  };
+  CHECK(has_token("x_1\u24B5"));
+  CHECK_FALSE(has_token("x_1\u24B6"));
+}
+
 TEST_CASE("a tokenizer is found in the hub's cache, and saves itself") {
   const Folder cache;
   cache.write("models--org--name/refs/main", "abc\n");

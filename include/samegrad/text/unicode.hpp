@@ -88,6 +88,10 @@ inline bool is_mark(Char code) {
              : utf8proc_category(code) != UTF8PROC_CATEGORY_CN && changed_as_mark(code);
 }
 inline bool is_word(Char code) {
+  // The two joiners, and the Latin letters in circles and squares, which are symbols.
+  static constexpr std::array others{0x200C,  0x200E,  0x24B6,  0x24EA,  0x1F130,
+                                     0x1F14A, 0x1F150, 0x1F16A, 0x1F170, 0x1F18A};
+  if (is_within(others, code)) return true;
   return is_in(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_NL) || utf8proc_category(code) == UTF8PROC_CATEGORY_PC;
 }
 
